@@ -2,13 +2,27 @@
 //!
 //! A module uses only those above it in this list.
 
-mod lease;
+mod text;
+
+mod fault;
 
 mod config;
 
+mod host;
+
+mod job;
+
+mod lease;
+
 mod plan;
 
+mod report;
+
 mod retry;
+
+mod permit;
+
+mod bmc;
 
 mod redfish;
 
@@ -26,5 +40,8 @@ mod web;
 pub mod sim;
 
 mod cli;
+
+#[cfg(test)]
+mod tests;
 
 pub use cli::main;

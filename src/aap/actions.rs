@@ -10,7 +10,11 @@ use super::{
     reply::Reply,
     templates::launch_path,
 };
-use crate::lease::{Delivery, Fault, JobProgress, Launched, Permit, Reason, Template, quote};
+use crate::{
+    fault::{Delivery, Fault, Permit, Reason},
+    job::{JobProgress, Launched, Template},
+    text::sanitize,
+};
 
 pub async fn launch(api: &Api, template: Template, variables: Value, permit: Permit) -> Delivery<Launched> {
     let root = match api.root().await {
@@ -44,7 +48,7 @@ fn launched(api: &Api, root: &Root, reply: &Reply) -> Result<Launched, Fault> {
 fn launch_refusal(api: &Api, reply: &Reply) -> Option<Fault> {
     Some(match (reply.status.as_u16(), reply.api_error()) {
         (400, Some(causes)) => {
-            let causes = quote(&api.transport.redact(&list_causes(&causes)));
+            let causes = sanitize(&api.transport.redact(&list_causes(&causes)));
             reply
                 .fault_as(Reason::TemplateUnusable, format!("AAP refused the launch ({causes}). Correct the template."))
         }

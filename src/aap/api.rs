@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     config::AapAccess,
-    lease::{Delivery, Fault, Permit, Reason},
+    fault::{Delivery, Fault, Permit, Reason},
 };
 
 pub type Query<'a> = [(&'a str, &'a str)];

@@ -11,7 +11,7 @@ use super::{
     reply::Page,
     transport::redact,
 };
-use crate::lease::{Fault, quote};
+use crate::{fault::Fault, text::sanitize};
 
 /// A job whose node was lost never gets all of its events.
 const EVENT_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
@@ -93,7 +93,7 @@ pub async fn describe(api: &Api, mut id: u64) -> Result<Option<String>, Fault> {
         id = step.id;
     }
     let text = redact(&without_colours(&parts.join(": ")), &launch_token.unwrap_or_default());
-    Ok(Some(quote(&api.transport.redact(&text))))
+    Ok(Some(sanitize(&api.transport.redact(&text))))
 }
 
 /// `None` while it is worth waiting for events.

@@ -13,7 +13,11 @@ use super::{
     api::{Api, Query, Root},
     reply::{Page, Reply, unreadable},
 };
-use crate::lease::{Fault, FoundJob, JobProgress, JobReport, Reason, quote};
+use crate::{
+    fault::{Fault, Reason},
+    job::{FoundJob, JobProgress, JobReport},
+    text::sanitize,
+};
 
 /// Jobs and workflow jobs share their ids, but each kind is missing from the other's collection.
 pub const COLLECTIONS: [&str; 2] = ["jobs", "workflow_jobs"];
@@ -52,6 +56,7 @@ impl Row {
         let explanation = self.job_explanation.as_deref().filter(|text| !text.is_empty());
         JobReport {
             id: self.id,
+            token: None,
             progress: match self.status.as_str() {
                 "running" => JobProgress::Running,
                 "successful" => JobProgress::Succeeded,
@@ -63,7 +68,7 @@ impl Row {
             started: self.started.as_ref().and_then(|time| time.parse().ok()),
             finished: self.finished(),
             link: root.job_link(self.id, self.is_workflow()),
-            explanation: explanation.map(|text| quote(&api.transport.redact(text))).unwrap_or_default(),
+            explanation: explanation.map(|text| sanitize(&api.transport.redact(text))).unwrap_or_default(),
         }
     }
 }
@@ -208,7 +213,15 @@ async fn probe(api: &Api, root: &Root, id: u64) -> Result<JobReport, Fault> {
         Lookup::Hidden => JobProgress::Hidden,
         Lookup::Missing => JobProgress::Purged,
     };
-    Ok(JobReport { id, progress, started: None, finished: None, link: String::new(), explanation: String::new() })
+    Ok(JobReport {
+        id,
+        progress,
+        started: None,
+        finished: None,
+        link: String::new(),
+        explanation: String::new(),
+        token: None,
+    })
 }
 
 pub enum Lookup {

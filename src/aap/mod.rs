@@ -18,7 +18,9 @@ use serde_json::Value;
 use self::{api::Api, reply::Page, templates::Templates};
 use crate::{
     config::AapAccess,
-    lease::{Delivery, Fault, FoundJob, JobReport, Launched, Permit, Template, quote},
+    fault::{Delivery, Fault, Permit},
+    job::{FoundJob, JobReport, Launched, Template},
+    text::sanitize,
 };
 
 /// The launch variable by which a job is found again.
@@ -73,7 +75,7 @@ impl Client {
         let root = self.api.root().await?;
         let users: Page<User> = self.api.list("me/", &[]).await?.json()?;
         let user = users.results.first().ok_or_else(|| reply::unreadable("me/ names no user"))?;
-        Ok(Account { root: root.url.clone(), user: quote(&user.username) })
+        Ok(Account { root: root.url.clone(), user: sanitize(&user.username) })
     }
 
     /// What is amiss with a template that can be launched all the same.

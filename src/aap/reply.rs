@@ -9,7 +9,7 @@ use serde::{
 };
 use serde_json::{Map, Value};
 
-use crate::lease::{Fault, Reason};
+use crate::fault::{Fault, Reason};
 
 pub struct Reply {
     pub status: StatusCode,

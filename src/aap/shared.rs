@@ -7,7 +7,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use crate::lease::Fault;
+use crate::fault::Fault;
 
 /// A good answer is kept for a while. A failure goes only to those who were waiting for it.
 pub struct SharedAnswer<T> {

@@ -12,7 +12,11 @@ use std::{
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{api::Api, jobs, reply::Page, shared::SharedAnswer};
-use crate::lease::{Fault, Reason, Template, quote};
+use crate::{
+    fault::{Fault, Reason},
+    job::Template,
+    text::sanitize,
+};
 
 /// Long enough to serve a burst of leases; short enough that an edit in AAP is soon noticed.
 const LIFETIME: Duration = Duration::from_secs(15);
@@ -112,7 +116,7 @@ impl Templates {
         query.extend(self.organization.as_deref().map(|organization| ("organization__name", organization)));
         let mut page: Page<Row> = api.list("unified_job_templates/", &query).await?.json()?;
         let Some(row) = page.results.pop() else {
-            let place = self.organization.as_deref().map(|name| format!(" in the organization \"{}\"", quote(name)));
+            let place = self.organization.as_deref().map(|name| format!(" in the organization \"{}\"", sanitize(name)));
             let problem = format!(
                 "does not exist{}, or is hidden from our user. Create it, and give that user the Execute role on it.",
                 place.unwrap_or_default()
@@ -130,7 +134,7 @@ impl Templates {
 impl Needs {
     fn obstacle(&self) -> Option<String> {
         let listed = |names: &Option<Vec<String>>| {
-            names.as_ref().filter(|names| !names.is_empty()).map(|names| quote(&names.join(", ")))
+            names.as_ref().filter(|names| !names.is_empty()).map(|names| sanitize(&names.join(", ")))
         };
         Some(if !self.ask_variables_on_launch {
             "would drop the lease's variables. Turn on Prompt on launch for its variables.".into()
@@ -153,7 +157,7 @@ pub fn launch_path(template: Template) -> String {
 }
 
 fn about(name: &str, problem: &str) -> String {
-    format!("The AAP template \"{}\" {problem}", quote(name))
+    format!("The AAP template \"{}\" {problem}", sanitize(name))
 }
 
 fn unusable(name: &str, problem: &str) -> Fault {

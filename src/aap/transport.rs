@@ -18,8 +18,9 @@ use url::{Host, Url};
 use super::reply::Reply;
 use crate::{
     config::{AapAccess, Secret, Trust},
-    lease::{Delivery, Fault, Permit, Reason, cause_chain, causes},
+    fault::{Delivery, Fault, Permit, Reason},
     retry,
+    text::{cause_chain, causes},
 };
 
 const REPLY_LIMIT: usize = 64 << 20;

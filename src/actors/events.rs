@@ -7,11 +7,7 @@ use super::{
     slots::Rank,
     term::{Busy, Term},
 };
-use crate::{
-    lease::{Lease, Reason},
-    store::Event,
-    telemetry::Service,
-};
+use crate::{fault::Reason, lease::Lease, store::Event, telemetry::Service};
 
 /// Room for every Event of a rollout to 10,000 hosts.
 const QUEUE_LIMIT: usize = 65_536;

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 
 use super::term::Ticket;
 use crate::{
-    lease::{Fault, JobProgress, JobReport, Reason},
+    fault::{Fault, Reason},
+    job::{JobProgress, JobReport},
     plan::{Observation, Search},
 };
 

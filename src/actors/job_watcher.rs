@@ -9,7 +9,8 @@ use tokio::time::{Instant, sleep};
 
 use super::{interests::Interest, services::Services, tasks::Errand, term::Term};
 use crate::{
-    lease::{Fault, FoundJob, JobReport},
+    fault::Fault,
+    job::{FoundJob, JobReport},
     telemetry::Service,
 };
 

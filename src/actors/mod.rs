@@ -12,11 +12,11 @@ mod interests;
 mod job_watcher;
 mod lease_actor;
 mod services;
-#[cfg(test)]
-mod simulation;
 mod slots;
 mod supervisor;
 mod tasks;
 mod term;
+#[cfg(test)]
+mod tests;
 
 pub use daemon::Daemon;

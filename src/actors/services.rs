@@ -8,7 +8,7 @@ use tokio::{sync::watch, time::Instant};
 use crate::{
     aap::Aap,
     config::{HostList, Policy},
-    lease::{Delivery, Fault, Reason},
+    fault::{Delivery, Fault, Reason},
     redfish::Bmcs,
     retry,
     store::{LeaseStore, StoreError},

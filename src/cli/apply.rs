@@ -10,8 +10,9 @@ use super::{
     wait::{Goal, WaitArgs},
 };
 use crate::{
-    lease::{Lease, LeaseKey, quote},
+    lease::{Lease, LeaseKey},
     store::{self, DEFAULT_NAMESPACE, LeaseStore, StoreError, schema},
+    text::sanitize,
 };
 
 /// The daemon may be writing the same lease.
@@ -97,7 +98,7 @@ fn place(store: &dyn LeaseStore, manifest: &mut Value) -> Result<LeaseKey, Strin
     if !watched.is_empty() && !watched.iter().any(|watched| watched == namespace) {
         return Err(format!(
             "metadata.namespace: must be one of kubernetes.namespaces ({})",
-            quote(&watched.join(", "))
+            sanitize(&watched.join(", "))
         ));
     }
     Ok(LeaseKey::new(namespace, name))

@@ -7,8 +7,9 @@ use anyhow::{Context, bail};
 use super::{ConfigArg, output};
 use crate::{
     config::Config,
-    lease::{Guard, Holder, Lease, quote},
+    lease::{Guard, Holder, Lease},
     store::{self, LeaseStore, StoreError},
+    text::sanitize,
 };
 
 /// The daemon may be counting a disruption at the same time.
@@ -39,7 +40,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let store = store::open(&config).await?;
     output::print(match &args.host {
         Some(host) => {
-            clear_host(&config, &*store, host).await.with_context(|| format!("cannot clear {}", quote(host)))?
+            clear_host(&config, &*store, host).await.with_context(|| format!("cannot clear {}", sanitize(host)))?
         }
         None => clear_guard(&*store).await.context("cannot reopen the guard")?.into(),
     })?;
@@ -51,16 +52,16 @@ async fn clear_host(config: &Config, store: &dyn LeaseStore, host: &str) -> anyh
         if config.hosts.get(host).is_none() {
             bail!("it has no record, and is not in the host list");
         }
-        return Ok(format!("{} is already clean", quote(host)));
+        return Ok(format!("{} is already clean", sanitize(host)));
     };
     if !record.unreadable && record.holder.is_alive_as(read_holder(config, store, &record.holder).await?.as_ref()) {
-        let key = quote(&record.holder.key().to_string());
+        let key = sanitize(&record.holder.key().to_string());
         bail!(
             "the lease {key} still holds it; deleting that lease wipes the host, and `hostleased explain {key}` shows its state"
         );
     }
     store.delete_record(&record).await?;
-    Ok(format!("{} is marked clean", quote(host)))
+    Ok(format!("{} is marked clean", sanitize(host)))
 }
 
 /// After a change of `kubernetes.kind`, the holder may be alive as the other kind.

@@ -10,9 +10,10 @@ use super::{
     output::{self, Format, Table, Tone, hanging, span},
 };
 use crate::{
-    lease::{JobState, quote},
+    lease::JobState,
+    report::{Health, Report},
     store,
-    telemetry::{Health, Report},
+    text::sanitize,
 };
 
 /// Say why a lease is where it is, what happens next, and what would help
@@ -64,7 +65,7 @@ impl Page<'_> {
             Health::Degraded => " (degraded)",
             Health::Stalled => " (stalled: it waits for a person)",
         };
-        let key = style(quote(&format!("{}/{}", lease.namespace, lease.name))).bold();
+        let key = style(sanitize(&format!("{}/{}", lease.namespace, lease.name))).bold();
         writeln!(f, "{key}  {}", Tone::of(lease).paint(format_args!("{}{health}", lease.state())))?;
         let facts = [
             ("host", lease.host),
@@ -73,7 +74,7 @@ impl Page<'_> {
             ("created", &self.ago(Some(lease.created))),
         ];
         let known = facts.iter().filter(|(_, value)| !value.is_empty());
-        let known: Vec<_> = known.map(|(name, value)| format!("{name} {}", quote(value))).collect();
+        let known: Vec<_> = known.map(|(name, value)| format!("{name} {}", sanitize(value))).collect();
         writeln!(f, "{}", known.join(", "))
     }
 

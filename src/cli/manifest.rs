@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{config, lease::quote};
+use crate::{config, text::sanitize};
 
 const LIMIT: u64 = 64 << 20;
 /// What `kubectl get -o yaml` adds, and no one can apply.
@@ -52,7 +52,7 @@ fn parse(text: &str) -> Result<Vec<Value>, String> {
         let objects = serde_json::Deserializer::from_str(text).into_iter().collect::<Result<Vec<_>, _>>();
         objects.ok().filter(|objects| objects.len() > 1).ok_or_else(|| {
             let line = error.location().map_or(0, |place| place.line() as usize);
-            format!("{}; {}", quote(&error.to_string()), config::syntax_hint(text, line))
+            format!("{}; {}", sanitize(&error.to_string()), config::syntax_hint(text, line))
         })
     })
 }
@@ -79,7 +79,7 @@ fn tidy(document: Value) -> Result<Value, String> {
     json_patch::merge(&mut manifest, &json!({"metadata": unwanted, "status": null}));
     let mut fields = manifest["metadata"].as_object().into_iter().flat_map(|fields| fields.keys());
     match fields.find(|name| !SET_BY_PEOPLE.contains(&name.as_str())) {
-        Some(name) => Err(format!("metadata.{}: is not one of {}", quote(name), SET_BY_PEOPLE.join(", "))),
+        Some(name) => Err(format!("metadata.{}: is not one of {}", sanitize(name), SET_BY_PEOPLE.join(", "))),
         None => Ok(manifest),
     }
 }

@@ -2,8 +2,9 @@
 
 use super::UsageError;
 use crate::{
-    lease::{Lease, LeaseKey, quote},
+    lease::{Lease, LeaseKey},
     store::{LeaseStore, schema},
+    text::sanitize,
 };
 
 pub async fn find(store: &dyn LeaseStore, name: &str) -> anyhow::Result<Lease> {
@@ -17,7 +18,7 @@ pub async fn find_all(store: &dyn LeaseStore, names: &[impl AsRef<str>]) -> anyh
     for name in names.iter().map(AsRef::as_ref) {
         if !name.splitn(2, '/').all(schema::is_name) {
             return Err(
-                UsageError(format!("`{}` is not a lease's name: give NAME or NAMESPACE/NAME", quote(name))).into()
+                UsageError(format!("`{}` is not a lease's name: give NAME or NAMESPACE/NAME", sanitize(name))).into()
             );
         }
         let lease = match (name.split_once('/'), store.namespaces()) {
@@ -42,7 +43,7 @@ fn the_only(leases: Vec<&Lease>) -> Result<Option<Lease>, UsageError> {
         return Err(UsageError(format!(
             "several leases are named {}: give one of {}",
             first.key.name,
-            quote(&keys.join(", "))
+            sanitize(&keys.join(", "))
         )));
     }
     Ok(leases.first().copied().cloned())

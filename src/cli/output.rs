@@ -15,8 +15,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    lease::{Phase, quote},
-    telemetry::{Health, Summary},
+    lease::Phase,
+    report::{Health, Summary},
+    text::sanitize,
 };
 
 /// The value of `-o`.
@@ -153,7 +154,7 @@ impl Table {
     pub fn row<T: AsRef<str>>(&mut self, cells: impl IntoIterator<Item = (T, Tone)>) {
         let coloured = colour_allowed();
         self.table.add_row(cells.into_iter().map(|(text, tone)| {
-            let text = quote(text.as_ref());
+            let text = sanitize(text.as_ref());
             let cell = Cell::new(if text.is_empty() { "-" } else { &text });
             match tone {
                 Tone::Good if coloured => cell.fg(Color::Green),

@@ -13,7 +13,9 @@ use super::{
 use crate::{
     aap::{self, Aap},
     config::Policy,
-    lease::{Edit, Fault, Lease, Reading},
+    fault::Fault,
+    host::Reading,
+    lease::{Edit, Lease},
     plan::{self, Action, Claim, Ledger, Observation, Observations, Situation, Tenure, Turn, Wants, Write},
     redfish::{self, Bmcs},
     retry, store,

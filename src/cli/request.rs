@@ -10,7 +10,8 @@ use strum::IntoEnumIterator;
 use super::{ConfigArg, names, output, selector};
 use crate::{
     config::Policy,
-    lease::{Edit, Lease, Reason, Request},
+    fault::Reason,
+    lease::{Edit, Lease, Request},
     store::{self, LeaseStore, StoreError},
 };
 

@@ -6,9 +6,10 @@ use futures::StreamExt;
 
 use super::output;
 use crate::{
-    lease::{ConditionType, Lease, LeaseKey, quote},
+    lease::{ConditionType, Lease, LeaseKey},
     plan::has_request_under_way,
     store::{Change, LeaseStore, StoreError},
+    text::sanitize,
 };
 
 // For `#[command(flatten)]`.
@@ -111,7 +112,7 @@ impl Waiting {
 fn summary(lease: &Lease) -> String {
     let headline = lease.status.headline();
     match headline.reason {
-        Some(reason) => format!("{reason}: {}", quote(headline.message).trim_end_matches('.')),
+        Some(reason) => format!("{reason}: {}", sanitize(headline.message).trim_end_matches('.')),
         None => "no daemon has taken it up; is `hostleased run` running, with the lease's host class?".into(),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, path::Path};
 
-use crate::lease::quote;
+use crate::text::sanitize;
 
 /// A problem names the key and the remedy. It does not repeat the value, which may be a misplaced secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -14,7 +14,7 @@ pub struct ConfigError {
 
 impl ConfigError {
     pub(super) fn new(place: impl Display, problem: impl Display) -> Self {
-        Self { place: quote(&place.to_string()), problem: quote(&problem.to_string()) }
+        Self { place: sanitize(&place.to_string()), problem: sanitize(&problem.to_string()) }
     }
 
     pub(super) fn in_file(file: &Path, position: Option<&str>, problem: impl Display) -> Self {

@@ -12,6 +12,8 @@ pub type HostList = BTreeMap<String, Arc<Host>>;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Host {
     pub id: String,
+    /// What it was called before a rename. A lease that names one of these keeps the machine.
+    pub previous_ids: Vec<String>,
     pub address: Address,
     pub host_type: Option<String>,
     pub serial: Option<String>,

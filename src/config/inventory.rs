@@ -96,6 +96,7 @@ impl<'a> Inventory<'a> {
             entry.rename(format!("hosts[{id}]."));
         }
         let host = Host {
+            previous_ids: Vec::new(),
             address: entry.require("address", "192.0.2.21", str::parse)?,
             host_type: entry.get("type", values::text)?,
             serial: entry.get("serial", values::text)?,

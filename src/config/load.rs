@@ -185,6 +185,7 @@ fn jobs(section: &Section, kind: Kind) -> Result<JobPolicy, ConfigError> {
     let prefix = section.get("template_prefix", text)?.unwrap_or_else(|| "osac".into());
     let template = |verb: &str| format!("{prefix}-{verb}-{}", kind.template_suffix());
     Ok(JobPolicy {
+        max_launches_per_hour: default.max_launches_per_hour,
         provision_template: section.get("provision_template", text)?.unwrap_or_else(|| template("create")),
         deprovision_template: section.get("deprovision_template", text)?.unwrap_or_else(|| template("delete")),
         poll_interval: section.get("poll_interval", duration)?.unwrap_or(default.poll_interval),
@@ -244,5 +245,6 @@ fn retry(section: &Section) -> Result<RetryPolicy, ConfigError> {
         let problem = format_args!("must not be longer than retry.max, which is {}", humantime::format_duration(max));
         return Err(section.error("initial", problem));
     }
-    Ok(RetryPolicy { initial, max, stalled: section.get("stalled", duration)?.unwrap_or(default.stalled) })
+    let stalled = section.get("stalled", duration)?.unwrap_or(default.stalled);
+    Ok(RetryPolicy { initial, max, stalled, lockout_window: stalled, duplicate_watch: stalled })
 }

@@ -26,6 +26,7 @@ pub struct JobPolicy {
     pub retry_delay: Duration,
     pub max_attempts: u32,
     pub max_running: Option<usize>,
+    pub max_launches_per_hour: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +54,10 @@ pub struct RetryPolicy {
     pub initial: Duration,
     pub max: Duration,
     pub stalled: Duration,
+    /// `bmc.lockout_window`: how long a BMC is taken to count a rejected login.
+    pub lockout_window: Duration,
+    /// `aap.duplicate_watch`: how long we look for the job of a launch that we gave up on.
+    pub duplicate_watch: Duration,
 }
 
 impl Default for Policy {
@@ -83,6 +88,7 @@ impl Default for JobPolicy {
             retry_delay: Duration::from_mins(2),
             max_attempts: 5,
             max_running: None,
+            max_launches_per_hour: 20,
         }
     }
 }
@@ -102,6 +108,13 @@ impl Default for PowerPolicy {
 impl Default for RetryPolicy {
     fn default() -> Self {
         // A rebooting BMC can be away for eleven minutes.
-        Self { initial: Duration::from_secs(1), max: Duration::from_mins(1), stalled: Duration::from_mins(15) }
+        let stalled = Duration::from_mins(15);
+        Self {
+            initial: Duration::from_secs(1),
+            max: Duration::from_mins(1),
+            stalled,
+            lockout_window: stalled,
+            duplicate_watch: stalled,
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Settings that are allowed, but unsafe or unlikely to be meant.
 
 use super::{Config, Host, Trust};
-use crate::lease::{Identity, quote};
+use crate::{host::Identity, text::sanitize};
 
 const HOSTS_NAMED: usize = 3;
 
@@ -53,7 +53,7 @@ impl Config {
 
     fn about_hosts(&self, applies: impl Fn(&Host) -> bool, warning: &str) -> Option<String> {
         let mut hosts = self.hosts.values().filter(|host| applies(host));
-        let named = hosts.by_ref().take(HOSTS_NAMED).map(|host| quote(&host.id)).collect::<Vec<_>>().join(", ");
+        let named = hosts.by_ref().take(HOSTS_NAMED).map(|host| sanitize(&host.id)).collect::<Vec<_>>().join(", ");
         match hosts.count() {
             _ if named.is_empty() => None,
             0 => Some(format!("{named}: {warning}")),

@@ -8,8 +8,9 @@ use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{
     API_GROUP, API_VERSION, Condition, Edit, Job, Kind, Lease, LeaseKey, Meta, Phase, REQUEST_ANNOTATION, Spec, Status,
-    quote, version::config_version,
+    version::config_version,
 };
+use crate::text::sanitize;
 
 const PARAMETERS_LIMIT: usize = 256 * 1024;
 
@@ -162,7 +163,7 @@ impl<'de> Deserialize<'de> for Lease {
         let spec = Spec::parse(kind, spec_json);
         let status = Status::parse(kind, status.as_deref().map_or("{}", RawValue::get));
         let problems = [("spec", spec.as_ref().err()), ("status", status.as_ref().err())];
-        let unreadable = problems.iter().find_map(|(part, error)| Some(quote(&format!("{part}: {}", (*error)?))));
+        let unreadable = problems.iter().find_map(|(part, error)| Some(sanitize(&format!("{part}: {}", (*error)?))));
         Ok(Self {
             kind,
             key: LeaseKey::new(&metadata.namespace, &metadata.name),

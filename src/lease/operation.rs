@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ConditionType, Request, ResetKind, Status};
+use super::{ConditionType, Request, Status};
+use crate::host::ResetKind;
 
 const FORMAT: u32 = 1;
 

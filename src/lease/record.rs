@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, Kind, Lease, LeaseKey, Version};
+use super::{Kind, Lease, LeaseKey, Version};
+use crate::host::Identity;
 
 /// Serializes to the stored body, to which the store adds the format version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

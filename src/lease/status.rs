@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use strum::{Display, EnumIter, IntoStaticStr};
 
-use super::Reason;
+use crate::fault::Reason;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Status {

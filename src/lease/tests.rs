@@ -6,6 +6,7 @@ use proptest::{
 use serde_json::{Value, json};
 
 use super::{operation::UnreadableOperation, *};
+use crate::host::ResetKind;
 
 const KINDS: [Kind; 2] = [Kind::HostLease, Kind::BareMetalInstance];
 

@@ -5,7 +5,11 @@ use super::{
     pass::{Pass, Step, show},
     row::Row,
 };
-use crate::lease::{ConditionType as Type, Edit, Phase, Reason, quote};
+use crate::{
+    fault::Reason,
+    lease::{ConditionType as Type, Edit, Phase},
+    text::sanitize,
+};
 
 impl Pass<'_> {
     /// The record comes before the spec: creating it is what keeps two leases from one host.
@@ -15,7 +19,7 @@ impl Pass<'_> {
             let message = format!(
                 "No clean host of type \"{}\" that matches the selector is free. Leases are served oldest first as \
                  hosts come free.",
-                quote(&self.lease.spec.host_type)
+                sanitize(&self.lease.spec.host_type)
             );
             self.set(Type::Allocated, false, Reason::NoFreeHost.into(), &message);
             return show(Row::failed(Reason::NoFreeHost, message));

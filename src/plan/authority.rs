@@ -7,7 +7,8 @@ use super::{
 };
 use crate::{
     config::Policy,
-    lease::{ConditionType as Type, Lease, PAUSED_ANNOTATION, Phase, Reason, Truth},
+    fault::Reason,
+    lease::{ConditionType as Type, Lease, PAUSED_ANNOTATION, Phase, Truth},
 };
 
 fn is_another_shards(tenure: &Tenure, policy: &Policy) -> bool {

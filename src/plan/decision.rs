@@ -4,7 +4,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Epoch, Need};
-use crate::lease::{CancelCause, Edit, Holder, HostRecord, JobType, Lease, Reason, ResetKind, Status, Template};
+use crate::{
+    fault::Reason,
+    host::ResetKind,
+    job::Template,
+    lease::{CancelCause, Edit, Holder, HostRecord, JobType, Lease, Status},
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Decision {

@@ -6,7 +6,10 @@ use super::{
     provisioning::Progress,
     row::Row,
 };
-use crate::lease::{Delivery, Edit, HostRecord, Job, JobType, Reason};
+use crate::{
+    fault::{Delivery, Reason},
+    lease::{Edit, HostRecord, Job, JobType},
+};
 
 impl Pass<'_> {
     pub fn deletion(&mut self) -> Step<Verdict> {

@@ -10,7 +10,8 @@ use jiff::Timestamp;
 use super::{Need, Tenure, Turn, Work, limits::stagger_group, pass::later};
 use crate::{
     config::Policy,
-    lease::{Guard, Job, Lease, LeaseKey, Reason},
+    fault::Reason,
+    lease::{Guard, Job, Lease, LeaseKey},
 };
 
 /// Launches in flight at once. The rest wait before they record an intent, so a crash leaves few to search for.

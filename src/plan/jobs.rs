@@ -7,8 +7,11 @@ use super::{
     row::Row,
     tenure::Doubt,
 };
-use crate::lease::{
-    Cancel, CancelCause, Delivery, Job, JobProgress, JobReport, JobState, Launch, Phase, Reason, quote,
+use crate::{
+    fault::{Delivery, Reason},
+    job::{JobProgress, JobReport},
+    lease::{Cancel, CancelCause, Job, JobState, Launch, Phase},
+    text::sanitize,
 };
 
 const DOUBTFUL_KEPT: usize = 3;
@@ -16,7 +19,7 @@ const DOUBTFUL_KEPT: usize = 3;
 /// A job's message as the end of a row's. It may be another controller's, so it is quoted; the link keeps its own limit.
 pub(super) fn outcome_text(job: &Job) -> String {
     let (text, link) = job.message.rsplit_once(' ').unwrap_or(("", &job.message));
-    [text, link].into_iter().filter(|part| !part.is_empty()).map(|part| format!(" {}", quote(part))).collect()
+    [text, link].into_iter().filter(|part| !part.is_empty()).map(|part| format!(" {}", sanitize(part))).collect()
 }
 
 fn job_message(text: &str, link: &str) -> String {

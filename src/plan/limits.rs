@@ -6,7 +6,8 @@ use super::{
 };
 use crate::{
     config::{Host, Policy},
-    lease::{Phase, Reason},
+    fault::Reason,
+    lease::Phase,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

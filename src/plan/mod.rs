@@ -8,7 +8,6 @@ mod allocator;
 mod authority;
 mod decision;
 mod deletion;
-mod explain;
 mod gates;
 mod jobs;
 mod ledger;
@@ -25,7 +24,6 @@ mod tenure;
 
 pub use authority::is_managed;
 pub use decision::{Action, Decision, Notice, Search, Wants, Write};
-pub use explain::{Explanation, explain};
 pub use gates::Gates;
 pub use ledger::Ledger;
 pub use limits::{Need, Turn, Work};
@@ -70,7 +68,5 @@ fn first_row_that_applies(pass: &mut Pass<'_>) -> Step<Verdict> {
     pass.provisioning()
 }
 
-#[cfg(test)]
-mod model;
 #[cfg(test)]
 mod tests;

@@ -10,7 +10,9 @@ use jiff::Timestamp;
 use super::{Action, Need, Turn, pass::later};
 use crate::{
     config::RetryPolicy,
-    lease::{Delivery, Fault, JobReport, Launched, PowerState, Reading, Reason, Template},
+    fault::{Delivery, Fault, Reason},
+    host::{PowerState, Reading},
+    job::{JobReport, Launched, Template},
 };
 
 /// More than the intent and the doubtful launches of one lease.

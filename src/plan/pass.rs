@@ -7,9 +7,8 @@ use jiff::Timestamp;
 use super::{Decision, Observations, Situation, Tenure, Write, observations::Trouble, row::Row};
 use crate::{
     config::Policy,
-    lease::{
-        Condition, ConditionType, Job, JobState, JobType, Lease, Operation, Phase, Reason, Request, Status, Truth,
-    },
+    fault::Reason,
+    lease::{Condition, ConditionType, Job, JobState, JobType, Lease, Operation, Phase, Request, Status, Truth},
 };
 
 /// How a pass ends.

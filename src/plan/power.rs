@@ -11,8 +11,11 @@ use super::{
     preflight::{FRESH, Sample},
     row::Row,
 };
-use crate::lease::{
-    ConditionType as Type, Delivery, JobProgress, Phase, PowerState, Reason, Reset, ResetKind, RestartStep,
+use crate::{
+    fault::{Delivery, Reason},
+    host::{PowerState, ResetKind},
+    job::JobProgress,
+    lease::{ConditionType as Type, Phase, Reset, RestartStep},
 };
 
 /// The slowest BMCs show the old state for this long after a reset.

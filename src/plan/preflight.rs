@@ -12,7 +12,10 @@ use super::{
 };
 use crate::{
     config::Host,
-    lease::{ConditionType as Type, HostRecord, JobType, Phase, Reading, Reason, Template},
+    fault::Reason,
+    host::Reading,
+    job::Template,
+    lease::{ConditionType as Type, HostRecord, JobType, Phase},
 };
 
 /// How old a reading may be when a reset is decided on it.

@@ -11,10 +11,9 @@ use super::{
 };
 use crate::{
     config::JobPolicy,
-    lease::{
-        ConditionType as Type, HostRecord, Job, JobState, JobType, Launch, Phase, Reason, Request, RestartStep,
-        Template,
-    },
+    fault::Reason,
+    job::Template,
+    lease::{ConditionType as Type, HostRecord, Job, JobState, JobType, Launch, Phase, Request, RestartStep},
 };
 
 const LONGEST_RETRY_DELAY: Duration = Duration::from_mins(30);

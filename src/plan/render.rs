@@ -6,7 +6,10 @@ use super::{
     provisioning::Progress,
     row::{Flags, Row},
 };
-use crate::lease::{ConditionType as Type, Job, Phase, Reason, Truth};
+use crate::{
+    fault::Reason,
+    lease::{ConditionType as Type, Job, Phase, Truth},
+};
 
 const EVIDENCE: [Type; 3] = [Type::PreflightPassed, Type::ProvisionTemplateComplete, Type::PowerSynced];
 

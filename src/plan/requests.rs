@@ -5,8 +5,10 @@ use super::{
     pass::{Pass, Step, Verdict, show},
     provisioning::Progress,
 };
-use crate::lease::{
-    Edit, JobState, Lease, Operation, Order, Phase, REQUEST_ANNOTATION, Reason, Request, Restart, RestartStep, quote,
+use crate::{
+    fault::Reason,
+    lease::{Edit, JobState, Lease, Operation, Order, Phase, REQUEST_ANNOTATION, Request, Restart, RestartStep},
+    text::sanitize,
 };
 
 /// A request takes several writes to carry out, and the status shows the stall until after the last of them.
@@ -56,7 +58,7 @@ impl Pass<'_> {
     }
 
     fn ignore(&mut self, request: &str, why: &str) {
-        let message = format!("{REQUEST_ANNOTATION} \"{}\" was ignored: {why}.", quote(request));
+        let message = format!("{REQUEST_ANNOTATION} \"{}\" was ignored: {why}.", sanitize(request));
         self.out.notice = Some(Notice { reason: Reason::RequestIgnored, message });
     }
 

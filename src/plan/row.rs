@@ -1,6 +1,6 @@
 //! A row of the lifecycle: the phase, flags, reason and message that a status shows.
 
-use crate::lease::{Phase, Reason};
+use crate::{fault::Reason, lease::Phase};
 
 /// `Stalled` implies `Degraded`, and `Progressing` excludes both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,7 +9,9 @@ use super::{
 };
 use crate::{
     config::Host,
-    lease::{Edit, Holder, HostRecord, JobState, JobType, Phase, Reason, Request, quote},
+    fault::Reason,
+    lease::{Edit, Holder, HostRecord, JobState, JobType, Phase, Request},
+    text::sanitize,
 };
 
 /// A lease's standing towards its host, as the [`super::Ledger`] finds it.
@@ -95,7 +97,7 @@ impl<'a> Pass<'a> {
 
     /// L5 to L7.
     pub fn obstacle(&self) -> Option<Row> {
-        let host = quote(&self.tenure.host_id);
+        let host = sanitize(&self.tenure.host_id);
         if self.tenure.entry.is_none() {
             let message = format!(
                 "The host \"{host}\" is not in the host list. Correct externalHostID, or have an operator add the host."

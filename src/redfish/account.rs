@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::line::Credential;
 use crate::{
     config::{Auth, BmcAccess, RetryPolicy},
-    lease::{Fault, Reason},
+    fault::{Fault, Reason},
 };
 
 /// Within `retry.stalled`. The strictest firmware locks an account, or blocks our address, at the third.

@@ -27,7 +27,8 @@ use super::{
 };
 use crate::{
     config::{Host, HostList, RetryPolicy},
-    lease::{Delivery, Fault, Permit, Reading, ResetKind},
+    fault::{Delivery, Fault, Permit},
+    host::{Reading, ResetKind},
 };
 
 /// How long a stop or a reload waits for sessions to close: some seconds, and more for a large fleet, up to a limit.

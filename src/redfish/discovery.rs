@@ -11,7 +11,10 @@ use super::{
     schema::{Collection, ComputerSystem, ServiceRoot},
     turn::Turn,
 };
-use crate::lease::{Fault, Reason, quote};
+use crate::{
+    fault::{Fault, Reason},
+    text::sanitize,
+};
 
 pub const ROOT: &str = "/redfish/v1/";
 const MOST_PAGES: usize = 16;
@@ -178,5 +181,5 @@ fn ambiguous(paths: &[String]) -> Fault {
     let more = if paths.len() > CANDIDATES_SHOWN { ", …" } else { "" };
     paths.truncate(CANDIDATES_SHOWN);
     let advice = "The BMC has several systems. Add the right one's path to the host's address";
-    faults::unsupported(quote(&format!("{advice}: {}{more}", paths.join(", "))))
+    faults::unsupported(sanitize(&format!("{advice}: {}{more}", paths.join(", "))))
 }

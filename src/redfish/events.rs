@@ -30,7 +30,7 @@ use super::{
 };
 use crate::{
     config::{Auth, BmcAccess},
-    lease::{Fault, Reason},
+    fault::{Fault, Reason},
     retry,
 };
 

@@ -8,7 +8,10 @@ use std::{
 use rustix::io::Errno;
 use rustls::{AlertDescription, CertificateError};
 
-use crate::lease::{Fault, Reason, cause_chain, causes};
+use crate::{
+    fault::{Fault, Reason},
+    text::{cause_chain, causes},
+};
 
 const CHECK: &str = "`hostleased check`";
 

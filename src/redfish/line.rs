@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     config::{BmcAccess, Trust},
-    lease::{Fault, Permit},
+    fault::{Fault, Permit},
 };
 
 /// For a reply or an event.

@@ -27,7 +27,8 @@ use futures::stream::BoxStream;
 pub use self::client::{Client, Inspection};
 use crate::{
     config::{Host, HostList, RetryPolicy},
-    lease::{Delivery, Fault, Permit, Reading, ResetKind},
+    fault::{Delivery, Fault, Permit},
+    host::{Reading, ResetKind},
 };
 
 /// Every BMC of the fleet. Each call has a deadline, and its future may be dropped at any point.

@@ -10,7 +10,7 @@ use super::{
     schema::{self, Cause, Problem},
 };
 use crate::{
-    lease::{Fault, Reason},
+    fault::{Fault, Reason},
     retry,
 };
 

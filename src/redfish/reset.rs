@@ -16,7 +16,8 @@ use super::{
 };
 use crate::{
     config::Host,
-    lease::{Delivery, Fault, Permit, PowerState, Reason, ResetKind},
+    fault::{Delivery, Fault, Permit, Reason},
+    host::{PowerState, ResetKind},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     config::Auth,
-    lease::{Fault, Reason},
+    fault::{Fault, Reason},
 };
 
 const STANDARD_SESSIONS: &str = "/redfish/v1/SessionService/Sessions";

@@ -9,7 +9,9 @@ use super::{
 };
 use crate::{
     config::Host,
-    lease::{Fault, PowerState, Reading, ResetKind, quote},
+    fault::Fault,
+    host::{PowerState, Reading, ResetKind},
+    text::sanitize,
 };
 
 /// A host's system as it was last read.
@@ -79,7 +81,11 @@ impl Turn {
         let mut rivals = entries.iter().filter(|entry| entry.id != own.id && (entry.is_listed || !own.is_listed));
         rivals.find(|rival| system.is_claimed_by(rival)).map_or(Ok(()), |rival| {
             let message = "Another entry of the host list leads to the same system. Remove or correct one of the two.";
-            Err(faults::unsupported(message).with_detail(format!("host {} is also {}", quote(&rival.id), system.path)))
+            Err(faults::unsupported(message).with_detail(format!(
+                "host {} is also {}",
+                sanitize(&rival.id),
+                system.path
+            )))
         })
     }
 

@@ -19,7 +19,7 @@ use super::{
     line::Line,
     sockets::START_TIME,
 };
-use crate::{config::BmcAccess, lease::Fault};
+use crate::{config::BmcAccess, fault::Fault};
 
 /// A turn, and the wait for one, may each last this many request timeouts. A first read takes about six requests.
 const TIMEOUTS_PER_TURN: u32 = 10;

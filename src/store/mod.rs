@@ -23,7 +23,8 @@ use tokio::{
 pub use self::{kubernetes::client_settings, state_dir::StateDir};
 use crate::{
     config::Config,
-    lease::{Edit, Guard, HostRecord, Kind, Lease, LeaseKey, Reason, Status, Version},
+    fault::Reason,
+    lease::{Edit, Guard, HostRecord, Kind, Lease, LeaseKey, Status, Version},
 };
 
 /// Where a manifest that names no namespace goes.

@@ -11,7 +11,10 @@ use serde_json::Value;
 use strum::IntoEnumIterator;
 
 use super::crd;
-use crate::lease::{API_GROUP, API_VERSION, Kind, quote};
+use crate::{
+    lease::{API_GROUP, API_VERSION, Kind},
+    text::sanitize,
+};
 
 /// What etcd takes by default.
 const SIZE_LIMIT: usize = 1536 * 1024;
@@ -73,7 +76,7 @@ fn validate_metadata(metadata: &Value) -> Result<(), String> {
                 }
                 Some(_) => continue,
             };
-            return Err(format!("{field}.{}: {problem}", quote(key)));
+            return Err(format!("{field}.{}: {problem}", sanitize(key)));
         }
     }
     match &metadata["finalizers"] {
@@ -89,7 +92,8 @@ fn validate_value(schema: &'static Value, value: &Value, old: &Value, path: &str
     }
     match value {
         Value::Object(fields) if path != "metadata" => {
-            let inner = |name: &str| if path.is_empty() { quote(name) } else { format!("{path}.{}", quote(name)) };
+            let inner =
+                |name: &str| if path.is_empty() { sanitize(name) } else { format!("{path}.{}", sanitize(name)) };
             for (name, field) in fields {
                 let known = schema["properties"].get(name).or(schema.get("additionalProperties"));
                 let known =

@@ -13,7 +13,10 @@ use super::{
     Fleet, Role,
     metrics::{Labels, PREFIX},
 };
-use crate::lease::{Headline, Phase, Reason};
+use crate::{
+    fault::Reason,
+    lease::{Headline, Phase},
+};
 
 pub(super) fn of(fleet: &Fleet) -> Registry {
     let headlines: Vec<Headline> = fleet.leases.values().map(|lease| lease.status.headline()).collect();

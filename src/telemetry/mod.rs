@@ -4,9 +4,7 @@ mod board;
 mod gauges;
 pub mod logs;
 mod metrics;
-mod report;
 
 pub use board::{Board, Fleet, Role};
 pub use logs::LogFormat;
 pub use metrics::{Metrics, Service};
-pub use report::{Health, Report, Summary, split_link};

@@ -14,10 +14,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::fleet::{self, FleetCache};
-use crate::{
-    lease::LeaseKey,
-    telemetry::{Board, Report},
-};
+use crate::{lease::LeaseKey, report::Report, telemetry::Board};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const PAGE: [(&str, &str, &str); 9] = [

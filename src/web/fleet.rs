@@ -16,8 +16,10 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use crate::{
-    lease::{Phase, Reason},
-    telemetry::{Board, Fleet, Health, Role, Summary},
+    fault::Reason,
+    lease::Phase,
+    report::{Health, Summary},
+    telemetry::{Board, Fleet, Role},
 };
 
 const RACK_LABEL: &str = "rack";

@@ -19,7 +19,9 @@ use serde_json::{Value, json};
 use super::{Aap as _, Client, TOKEN_VARIABLE};
 use crate::{
     config::{AapAccess, Secret, Trust},
-    lease::{Delivery, Fault, JobProgress, Kind, Launched, Permit, Reason, Template},
+    fault::{Delivery, Fault, Permit, Reason},
+    job::{JobProgress, Launched, Template},
+    lease::Kind,
     sim::aap::{self as sim, Failure, Flaw, Options, Reply, Status, TemplateKind},
 };
 

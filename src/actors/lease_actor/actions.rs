@@ -9,7 +9,7 @@ use super::{Brief, LeaseActor};
 use crate::{
     aap::TOKEN_VARIABLE,
     actors::{services::Services, tasks::Errand},
-    lease::{Delivery, Permit},
+    fault::{Delivery, Permit},
     plan::{Action, Observation},
     telemetry::Service,
 };

@@ -20,9 +20,11 @@ use super::{
 };
 use crate::{
     config::Policy,
-    lease::{Fault, Lease, quote},
+    fault::Fault,
+    lease::Lease,
     plan::{self, Need, Notice, Observation, Observations, Situation, Tenure, Turn},
     retry,
+    text::sanitize,
 };
 
 /// What the supervisor tells a lease actor. Only the newest counts, so a burst of changes costs one decision.
@@ -203,7 +205,7 @@ impl LeaseActor {
     }
 
     fn host_name(&self) -> String {
-        quote(&self.brief.tenure.host_id)
+        sanitize(&self.brief.tenure.host_id)
     }
 
     /// The log has the cause that a status must keep from tenants.

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream::BoxStream};
 use super::LeaseActor;
 use crate::{
     actors::tasks::Errand,
-    lease::{Fault, Reason},
+    fault::{Fault, Reason},
     plan::{Epoch, Observation, Wants},
     telemetry::Service,
 };

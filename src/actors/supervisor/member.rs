@@ -14,8 +14,10 @@ use crate::{
         tasks::{Task, supervise},
         term::{Term, Ticket},
     },
-    lease::{Lease, Phase, Reason, quote},
+    fault::Reason,
+    lease::{Lease, Phase},
     plan::{Tenure, Turn},
+    text::sanitize,
 };
 
 /// Dropping it ends the actor.
@@ -82,7 +84,7 @@ impl Member {
             }
             _ => {}
         }
-        let (host, message) = (quote(&self.brief.borrow().tenure.host_id), quote(headline.message));
+        let (host, message) = (sanitize(&self.brief.borrow().tenure.host_id), sanitize(headline.message));
         let phase = headline.phase.map_or("", <&str>::from);
         if headline.degraded {
             tracing::warn!(lease = %lease.key, %host, %phase, %reason, "{message}");
@@ -95,6 +97,6 @@ impl Member {
     pub fn log_dismissal(&self) {
         let Brief { lease, tenure, .. } = &*self.brief.borrow();
         let what = if lease.is_deleted() { "The lease is released." } else { "The lease is no longer managed here." };
-        tracing::info!(lease = %lease.key, host = %quote(&tenure.host_id), "{what}");
+        tracing::info!(lease = %lease.key, host = %sanitize(&tenure.host_id), "{what}");
     }
 }

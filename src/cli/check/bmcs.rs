@@ -8,7 +8,8 @@ use super::report::HostReport;
 use crate::{
     cli::output,
     config::{Config, Host},
-    lease::{Fault, Identity, Reason},
+    fault::{Fault, Reason},
+    host::Identity,
     redfish::{self, Bmcs, Inspection},
 };
 

@@ -1,8 +1,9 @@
 //! `check`: whether the daemon would work with this configuration.
 
+mod aap;
 mod bmcs;
 mod report;
-mod services;
+mod store;
 
 use std::process::ExitCode;
 
@@ -38,7 +39,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (hosts, services) = if args.offline {
         (config.hosts.values().map(|host| HostReport::configured(host)).collect(), Vec::new())
     } else {
-        futures::future::join(bmcs::check(&config), services::check(&config)).await
+        let (hosts, store, aap) =
+            futures::future::join3(bmcs::check(&config), store::check(&config), aap::check(&config)).await;
+        (hosts, store.into_iter().chain(aap).collect())
     };
     let report = Report { offline: args.offline, hosts, services, warnings: config.warnings() };
     match args.output {

@@ -7,7 +7,8 @@ use serde::Serialize;
 use crate::{
     cli::output::{Table, Tone},
     config::{Host, Trust},
-    lease::{Reason, quote},
+    fault::{Fault, Reason},
+    text::sanitize,
 };
 
 #[derive(Serialize)]
@@ -109,7 +110,7 @@ impl Report<'_> {
         let mut csv = csv::Writer::from_writer(b"id,serial,fingerprint\n".to_vec());
         for host in news {
             let cells = [Some(host.id), host.serial.as_deref(), host.fingerprint.as_deref()];
-            csv.write_record(cells.map(|cell| quote(cell.unwrap_or_default()))).ok()?;
+            csv.write_record(cells.map(|cell| sanitize(cell.unwrap_or_default()))).ok()?;
         }
         String::from_utf8(csv.into_inner().ok()?).ok()
     }
@@ -123,10 +124,10 @@ impl Report<'_> {
             }
         }
         for ((reason, message), hosts) in alike {
-            writeln!(f, "{reason}: {}", quote(message))?;
+            writeln!(f, "{reason}: {}", sanitize(message))?;
             for host in hosts {
                 let detail = host.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
-                writeln!(f, "  {}", quote(&format!("{}{detail}", host.id)))?;
+                writeln!(f, "  {}", sanitize(&format!("{}{detail}", host.id)))?;
             }
             writeln!(f)?;
         }
@@ -148,10 +149,10 @@ impl fmt::Display for Report<'_> {
         }
         self.write_host_problems(f)?;
         for ServiceReport { name, ok, message, .. } in &self.services {
-            writeln!(f, "{}: {}: {}", if *ok { "ok" } else { "problem" }, quote(name), quote(message))?;
+            writeln!(f, "{}: {}: {}", if *ok { "ok" } else { "problem" }, sanitize(name), sanitize(message))?;
         }
         for warning in &self.warnings {
-            writeln!(f, "warning: {}", quote(warning))?;
+            writeln!(f, "warning: {}", sanitize(warning))?;
         }
         let counted = |count: usize, what: &str| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
         let hosts = counted(self.hosts.len(), "host");
@@ -161,4 +162,12 @@ impl fmt::Display for Report<'_> {
             problems => write!(f, "Checked {hosts} and found {}.", counted(problems, "problem")),
         }
     }
+}
+
+pub fn fine(name: &str, message: String) -> ServiceReport {
+    ServiceReport { name: name.into(), ok: true, problem: None, message }
+}
+
+pub fn failed(name: &str, fault: &Fault) -> ServiceReport {
+    ServiceReport { name: name.into(), ok: false, problem: Some(fault.reason), message: fault.to_string() }
 }

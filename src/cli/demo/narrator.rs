@@ -9,8 +9,10 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     cli::output::{self, Tone, hanging},
-    lease::{JobState, LeaseKey, quote},
-    telemetry::{Board, Fleet, Summary, split_link},
+    lease::{JobState, LeaseKey},
+    report::{Summary, split_link},
+    telemetry::{Board, Fleet},
+    text::sanitize,
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
@@ -95,11 +97,11 @@ impl Narrator {
                 lease.status.latest_job().is_some_and(|job| job.is_active() && job.state != JobState::Running);
             let lease = Summary::of(lease);
             let Some(reason) = lease.reason.filter(|_| lease.current && !launching) else { continue };
-            let message = quote(split_link(lease.message).0);
+            let message = sanitize(split_link(lease.message).0);
             if self.told.insert(key.clone(), message.clone()).as_ref() != Some(&message) {
                 let clock = style(format!("{:8.1}s", self.began.elapsed().as_secs_f32())).dim();
                 let reason = Tone::of(&lease).paint(format!("{reason:14}"));
-                lines.push(hanging(&format!("{clock}  {:7}  {reason}  ", quote(lease.name)), &message));
+                lines.push(hanging(&format!("{clock}  {:7}  {reason}  ", sanitize(lease.name)), &message));
             }
         }
         lines

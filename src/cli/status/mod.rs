@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     lease::Lease,
+    report::{Health, Summary},
     store,
-    telemetry::{Health, Summary},
 };
 
 /// Show every lease, with its phase and reason

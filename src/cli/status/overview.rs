@@ -12,9 +12,10 @@ use crate::{
         output::{Table, Tone, counted, span},
     },
     config::Config,
-    lease::{HostRecord, Lease, LeaseKey, Phase, quote},
+    lease::{HostRecord, Lease, LeaseKey, Phase},
+    report::{Health, Summary},
     store::{Change, Snapshot},
-    telemetry::{Health, Summary},
+    text::sanitize,
 };
 
 const DIRTY_HOSTS_NAMED: usize = 10;
@@ -121,7 +122,7 @@ impl<'a> Overview<'a> {
     pub fn remarks(&self, config: &ConfigArg) -> Vec<String> {
         let mut lines = vec![self.totals()];
         let mut advise = |text: &str, command: &str| {
-            lines.push(format!("{text}: {}", config.added_to(format!("hostleased {}", quote(command)))));
+            lines.push(format!("{text}: {}", config.added_to(format!("hostleased {}", sanitize(command)))));
         };
         if self.stored == 0 {
             advise("To create one", "apply -f FILE");
@@ -137,7 +138,7 @@ impl<'a> Overview<'a> {
         if !self.dirty_hosts.is_empty() {
             let named = &self.dirty_hosts[..self.dirty_hosts.len().min(DIRTY_HOSTS_NAMED)];
             let more = if named.len() < self.dirty_hosts.len() { ", …" } else { "" };
-            let (count, named) = (counted(self.dirty_hosts.len(), "host"), quote(&named.join(", ")));
+            let (count, named) = (counted(self.dirty_hosts.len(), "host"), sanitize(&named.join(", ")));
             advise(&format!("{count} left dirty ({named}{more}). After a wipe"), "clear HOST");
         }
         lines

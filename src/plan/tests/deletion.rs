@@ -7,7 +7,9 @@ use super::{
     rig::{Manner, Rig},
 };
 use crate::{
-    lease::{ConditionType as Type, Edit, JobProgress, JobState, JobType, Phase, Reason},
+    fault::Reason,
+    job::JobProgress,
+    lease::{ConditionType as Type, Edit, JobState, JobType, Phase},
     plan::{Action, Write},
 };
 

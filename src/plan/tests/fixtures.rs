@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use crate::{
     config::{Host, HostList, Policy, RetryPolicy},
-    lease::{
-        Fault, Holder, HostRecord, Identity, Job, JobProgress, JobReport, JobState, JobType, Kind, Lease, PowerState,
-        Reading, Reason, Template,
-    },
+    fault::{Fault, Reason},
+    host::{Identity, PowerState, Reading},
+    job::{JobProgress, JobReport, Template},
+    lease::{Holder, HostRecord, Job, JobState, JobType, Kind, Lease},
 };
 
 pub const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
@@ -114,7 +114,7 @@ pub fn reading(host: &str, power: PowerState) -> Reading {
 
 pub fn report(id: u64, progress: JobProgress) -> JobReport {
     let link = format!("https://aap.test/{id}");
-    JobReport { id, progress, started: None, finished: None, link, explanation: String::new() }
+    JobReport { id, progress, started: None, finished: None, link, explanation: String::new(), token: None }
 }
 
 pub fn fault(reason: Reason) -> Fault {

@@ -7,7 +7,7 @@ use super::{
     fixtures::*,
     rig::{Manner, Rig},
 };
-use crate::lease::{JobProgress, Kind, PowerState};
+use crate::{host::PowerState, job::JobProgress, lease::Kind};
 
 const READY: &str = "Ready Ready";
 

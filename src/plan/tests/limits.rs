@@ -7,7 +7,7 @@ use serde_json::json;
 use super::rig::Rig;
 use crate::{
     config::{GuardPolicy, Stagger},
-    lease::JobProgress,
+    job::JobProgress,
     plan::{Need, Turn, Work},
 };
 

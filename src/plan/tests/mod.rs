@@ -8,6 +8,7 @@ mod gates;
 mod instance;
 mod ledger;
 mod limits;
+mod model;
 mod power;
 mod preflight;
 mod provisioning;

@@ -7,7 +7,10 @@ use super::{
     rig::{Manner, Rig},
 };
 use crate::{
-    lease::{ConditionType as Type, JobProgress, Phase, PowerState, Reading, Reason},
+    fault::Reason,
+    host::{PowerState, Reading},
+    job::JobProgress,
+    lease::{ConditionType as Type, Phase},
     plan::{Observation, Turn},
 };
 

@@ -9,9 +9,7 @@ use super::{
     rig::{Manner, Rig},
 };
 use crate::{
-    config::Host,
-    lease::{ConditionType as Type, JobProgress, PowerState, Reason},
-    plan::Observation,
+    config::Host, fault::Reason, host::PowerState, job::JobProgress, lease::ConditionType as Type, plan::Observation,
 };
 
 const RUNNING: &str = "Progressing P Provisioning";

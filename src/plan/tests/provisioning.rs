@@ -9,7 +9,10 @@ use super::{
     rig::{Manner, Rig},
 };
 use crate::{
-    lease::{ConditionType as Type, Edit, JobProgress, JobState, JobType, Phase, PowerState, Reason},
+    fault::Reason,
+    host::PowerState,
+    job::JobProgress,
+    lease::{ConditionType as Type, Edit, JobState, JobType, Phase},
     plan::{Action, Write},
 };
 

@@ -9,7 +9,10 @@ use super::{
     rig::{Manner, Rig},
 };
 use crate::{
-    lease::{Edit, JobProgress, JobState, Phase, PowerState, Reason},
+    fault::Reason,
+    host::PowerState,
+    job::JobProgress,
+    lease::{Edit, JobState, Phase},
     plan::{Write, has_request_under_way},
 };
 

@@ -8,9 +8,12 @@ use serde_json::{Value, json};
 use super::fixtures::*;
 use crate::{
     config::{HostList, Policy},
+    fault::{Delivery, Fault, Reason},
+    host::{PowerState, Reading},
+    job::{FoundJob, JobProgress, JobReport, Launched, Template},
     lease::{
-        ConditionType as Type, Delivery, Fault, FoundJob, HostRecord, JobProgress, JobReport, Launched, Lease,
-        Operation, PAUSED_ANNOTATION, Phase, PowerState, REQUEST_ANNOTATION, Reading, Reason, Status, Template, Truth,
+        ConditionType as Type, HostRecord, Lease, Operation, PAUSED_ANNOTATION, Phase, REQUEST_ANNOTATION, Status,
+        Truth,
     },
     plan::{Action, Ledger, Need, Observation, Observations, Situation, Turn, Wants, Write, decide},
 };

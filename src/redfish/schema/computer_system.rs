@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{Few, Text, lenient};
-use crate::lease::{Identity, PowerState};
+use crate::host::{Identity, PowerState};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::{Few, Text, lenient, parse};
-use crate::lease::quote;
+use crate::text::sanitize;
 
 const LONGEST_ID: usize = 100;
 const EXCERPT_CHARS: usize = 300;
@@ -116,7 +116,7 @@ impl Problem {
             .find_map(|message| message.message_args.0.first()?.get()?.parse().ok());
         Self {
             ids: ids.into_iter().map(String::from).collect(),
-            excerpt: quote(&text).chars().take(EXCERPT_CHARS).collect(),
+            excerpt: sanitize(&text).chars().take(EXCERPT_CHARS).collect(),
             retry_after: seconds.map(Duration::from_secs),
         }
     }

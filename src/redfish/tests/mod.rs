@@ -24,7 +24,8 @@ use tokio::time::{sleep, timeout};
 use super::{Bmcs, Client};
 use crate::{
     config::{Auth, BmcAccess, Host, HostList, RetryPolicy, Secret, Trust},
-    lease::{Delivery, Fault, Permit, PowerState, Reading, Reason, ResetKind},
+    fault::{Delivery, Fault, Permit, Reason},
+    host::{PowerState, Reading, ResetKind},
     sim::bmc::{self as sim, Certificate, Family, Options, Power, Quirk, Reply, Request},
 };
 
@@ -35,8 +36,13 @@ const SYSTEM: &str = "/redfish/v1/Systems/1";
 const RESET: &str = "/redfish/v1/Systems/1/Actions/ComputerSystem.Reset";
 
 const PATIENCE: Duration = Duration::from_secs(60);
-const RETRY: RetryPolicy =
-    RetryPolicy { initial: Duration::from_millis(10), max: Duration::from_mins(1), stalled: Duration::from_mins(15) };
+const RETRY: RetryPolicy = RetryPolicy {
+    initial: Duration::from_millis(10),
+    max: Duration::from_mins(1),
+    stalled: Duration::from_mins(15),
+    lockout_window: Duration::from_mins(15),
+    duplicate_watch: Duration::from_mins(15),
+};
 
 struct Rig {
     bmc: sim::Bmc,

@@ -12,8 +12,9 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    lease::{API_GROUP, API_VERSION, Kind, cause_chain, quote},
+    lease::{API_GROUP, API_VERSION, Kind},
     store::{StoreError, StoreResult},
+    text::{cause_chain, sanitize},
 };
 
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -166,14 +167,14 @@ struct Cause {
 impl Refusal {
     pub fn classify(self, resource: Resource, remedy: &str) -> Failure {
         let Self { code, message, details } = self;
-        let message = quote(&message);
+        let message = sanitize(&message);
         if code == 410 || details.causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge") {
             return Failure::LostPlace;
         }
         Failure::Store(match (code, resource) {
             (404, _) if details.kind == "namespaces" => StoreError::Refused(format!(
                 "the namespace {0} does not exist: create it with `kubectl create namespace {0}`",
-                quote(&details.name)
+                sanitize(&details.name)
             )),
             // Only the API server's own word about this object may pass for its absence.
             (404, _) if !details.name.is_empty() => StoreError::NotFound,

@@ -14,8 +14,8 @@ use super::{
     feed::Metadata,
 };
 use crate::{
-    lease::quote,
     store::{Standing, StoreError, StoreResult},
+    text::sanitize,
 };
 
 /// Tells two processes apart that share an identity, as after a state folder was copied.
@@ -125,7 +125,7 @@ impl<'a> Election<'a> {
         };
         if self.must_wait(seat.as_ref()) {
             if self.announce(Standing::Standby) {
-                let leader = seat.map(|seat| quote(&seat.spec.holder_identity));
+                let leader = seat.map(|seat| sanitize(&seat.spec.holder_identity));
                 tracing::info!(leader, "standing by");
             }
             return Ok(());

@@ -7,7 +7,9 @@ use tokio::sync::{oneshot, watch};
 
 use super::{Site, assert_fails, assert_refused, in_phase, record, until, until_lease};
 use crate::{
-    lease::{Edit, Guard, HostRecord, Identity, Phase, Reason, Request, Status},
+    fault::Reason,
+    host::Identity,
+    lease::{Edit, Guard, HostRecord, Phase, Request, Status},
     store::{
         Change, Event, Standing,
         StoreError::{Conflict, NotFound},

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::open_folder;
 use crate::{
-    lease::{Operation, Phase, ResetKind, Status},
+    host::ResetKind,
+    lease::{Operation, Phase, Status},
     store::format::{self, Scope},
 };
 

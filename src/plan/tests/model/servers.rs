@@ -9,7 +9,10 @@ use super::{
     state::{Shared, State, Step, digest},
 };
 use crate::{
-    lease::{Delivery, JobProgress, JobReport, JobType, Launched, Lease, Operation, Reason, ResetKind},
+    fault::{Delivery, Reason},
+    host::ResetKind,
+    job::{JobProgress, JobReport, Launched},
+    lease::{JobType, Lease, Operation},
     plan::{
         Action, Observation, Observations,
         observations::Trouble,

@@ -8,7 +8,8 @@ use tokio::time::{Instant, sleep};
 use super::{HOSTS, MINUTE, Site, on_paused_clock, world::Part};
 use crate::{
     config::{GuardPolicy, Policy, Stagger},
-    lease::{ConditionType, Guard, LeaseKey, Reason, Request},
+    fault::Reason,
+    lease::{ConditionType, Guard, LeaseKey, Request},
 };
 
 /// Longer than any job and power change that goes well.

@@ -4,10 +4,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 use url::Url;
 
+use super::{Explanation, explain};
 use crate::{
     config::Policy,
-    lease::{Condition, ConditionType, Job, JobState, JobType, Lease, Phase, Reason, Truth, quote},
-    plan::{self, Explanation},
+    fault::Reason,
+    lease::{Condition, ConditionType, Job, JobState, JobType, Lease, Phase, Truth},
+    text::sanitize,
 };
 
 /// `Ready`, and then the steps that lead to it.
@@ -101,7 +103,7 @@ impl<'a> Report<'a> {
         conditions.sort_by_key(|each| SHOWN_FIRST.iter().take_while(|name| <&str>::from(**name) != each.name).count());
         Self {
             summary: Summary::of(lease),
-            explanation: plan::explain(lease, policy, now),
+            explanation: explain(lease, policy, now),
             conditions: conditions.into_iter().map(ConditionLine::of).collect(),
             jobs: lease.status.jobs.iter().map(JobLine::of).collect(),
         }
@@ -147,11 +149,11 @@ impl JobLine {
     fn of(job: &Job) -> Self {
         let (note, link) = split_link(&job.message);
         Self {
-            id: quote(&job.id),
+            id: sanitize(&job.id),
             kind: job.kind,
             state: job.state,
             launched: job.launched_at(),
-            note: quote(note),
+            note: sanitize(note),
             link,
         }
     }
@@ -163,20 +165,5 @@ pub fn split_link(message: &str) -> (&str, Option<String>) {
     match Url::parse(last) {
         Ok(link) if matches!(link.scheme(), "http" | "https") => (note, Some(link.into())),
         _ => (message, None),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_web_address_at_the_end_is_a_link() {
-        let link = "https://aap.example.com/#/jobs/playbook/7/output";
-        assert_eq!(split_link(link), ("", Some(link.into())));
-        assert_eq!(split_link(&format!("No disk. {link}")), ("No disk.", Some(link.into())));
-        for message in ["", "see javascript:alert(1)", "file:///etc/hosts", "https://a.example is down"] {
-            assert_eq!(split_link(message), (message, None));
-        }
     }
 }

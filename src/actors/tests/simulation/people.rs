@@ -9,7 +9,10 @@ use super::{
     HOSTS, clock,
     world::{Part, Wishes, World},
 };
-use crate::lease::{Edit, Guard, Lease, LeaseKey, PAUSED_ANNOTATION, Reason, Request};
+use crate::{
+    fault::Reason,
+    lease::{Edit, Guard, Lease, LeaseKey, PAUSED_ANNOTATION, Request},
+};
 
 /// More than there are hosts, and few enough that names are used again.
 const LEASE_NAMES: usize = HOSTS + 3;

@@ -11,7 +11,10 @@ use super::{
     state::{HOSTS, Shared, State, Step, Store, digest, fingerprint, host_index, remember},
 };
 use crate::{
-    lease::{Delivery, HostRecord, JobReport, Kind, Lease, PowerState, Reason, Version},
+    fault::{Delivery, Reason},
+    host::PowerState,
+    job::JobReport,
+    lease::{HostRecord, Kind, Lease, Version},
     plan::{
         self, Action, Decision, Ledger, Observation, Observations, Situation, Tenure, Turn, Write,
         tests::fixtures::{START, TEMPLATE, backoff, fault, reading},

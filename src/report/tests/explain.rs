@@ -1,7 +1,10 @@
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use strum::IntoEnumIterator;
 
-use super::*;
+use crate::{config::Policy, fault::Reason, lease::*, report::*};
+use jiff::Timestamp;
 
 const NOON: &str = "2026-03-01T12:00:00Z";
 

@@ -5,10 +5,10 @@ use super::{
     state::{HOSTS, State, digest, host_index},
 };
 use crate::{
-    lease::{
-        ConditionType as Type, Edit, HostRecord, JobProgress, JobType, Lease, Operation, Phase, Reason, ResetKind,
-        Status,
-    },
+    fault::Reason,
+    host::ResetKind,
+    job::JobProgress,
+    lease::{ConditionType as Type, Edit, HostRecord, JobType, Lease, Operation, Phase, Status},
     plan::{Action, Decision, Write, tests::fixtures::CLASS},
 };
 

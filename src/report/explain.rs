@@ -1,17 +1,17 @@
 //! Why a lease is where it is, and what comes next. It reads only the stored lease, so it needs no running daemon.
 
-#[cfg(test)]
-mod tests;
-
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::retry_delay;
 use crate::{
     config::Policy,
-    lease::{ConditionType, Job, Lease, Operation, PAUSED_ANNOTATION, Reason, Request, ResetKind, quote},
+    fault::Reason,
+    host::ResetKind,
+    lease::{ConditionType, Job, Lease, Operation, PAUSED_ANNOTATION, Request},
+    plan::retry_delay,
+    text::sanitize,
 };
 
 const CHECK: &str = "hostleased check";
@@ -67,7 +67,7 @@ fn awaiting_daemon(does: &str) -> Next {
 /// A message may end with a job's link, which must not be what the limit on its length cuts off.
 fn quoted(message: &str) -> String {
     let (text, last_word) = message.rsplit_once(' ').unwrap_or(("", message));
-    format!("{} {}", quote(text), quote(last_word)).trim().to_owned()
+    format!("{} {}", sanitize(text), sanitize(last_word)).trim().to_owned()
 }
 
 fn spoken(duration: Duration) -> humantime::FormattedDuration {
@@ -78,10 +78,10 @@ fn spoken(duration: Duration) -> humantime::FormattedDuration {
 fn unmanaged(lease: &Lease, policy: &Policy) -> Option<(String, Next)> {
     let (class, ours) = (&lease.spec.host_class, &policy.host_class);
     if let Some(problem) = &lease.unreadable {
-        let cause = format!("The lease cannot be read: {}", quote(problem));
+        let cause = format!("The lease cannot be read: {}", sanitize(problem));
         Some((cause, next("Nothing is written or done until it is mended.")))
     } else if lease.is_released() {
-        let finalizers = quote(&lease.meta.finalizers.join(", "));
+        let finalizers = sanitize(&lease.meta.finalizers.join(", "));
         let outlook = next(format!("It goes once its other finalizers are removed: {finalizers}."));
         Some(("The lease is deleted, and has let go of its host.".into(), outlook))
     } else if policy.allocate && lease.is_unplaced() {
@@ -91,7 +91,7 @@ fn unmanaged(lease: &Lease, policy: &Policy) -> Option<(String, Next)> {
         Some(("The lease has no host class, so no daemon manages it.".into(), outlook))
     } else if class != ours {
         let cause =
-            format!("The lease is of host class \"{}\", and this configuration is for \"{ours}\".", quote(class));
+            format!("The lease is of host class \"{}\", and this configuration is for \"{ours}\".", sanitize(class));
         Some((cause, next("It is up to the controller of that class.")))
     } else if lease.spec.host_id.is_empty() && !lease.is_deleted() && !lease.has_finalizer() {
         Some(("The lease names no host.".into(), next("Nothing, until spec.externalHostID is set.")))
@@ -115,7 +115,7 @@ impl Case<'_> {
             return (cause, awaiting_daemon("takes up the change"));
         }
         match self.lease.request().filter(|_| reason != Reason::Paused) {
-            Some(request) => (message, awaiting_daemon(&format!("takes up the request \"{}\"", quote(request)))),
+            Some(request) => (message, awaiting_daemon(&format!("takes up the request \"{}\"", sanitize(request)))),
             None => (message, self.next(reason)),
         }
     }
@@ -141,6 +141,12 @@ impl Case<'_> {
             // Either choice can cost a tenant their data, so neither is offered ready to paste.
             Reason::NeedsDecision => next("Nothing, until you have looked at the host and made one of those requests.")
                 .run(self.request("CHOICE")),
+            Reason::RecordUnreadable => {
+                next("Nothing, until the record is mended or cleared.").run("hostleased status")
+            }
+            Reason::TooManyLaunches => {
+                next("The job is launched once the hour has passed, or on a retry.").run(self.request(Request::Retry))
+            }
             Reason::FinalizerFailed => next("The write is tried again. No action is taken without it.").run(CHECK),
 
             Reason::Preflight => next("The work begins as soon as the checks of the BMC and AAP pass."),
@@ -186,7 +192,7 @@ impl Case<'_> {
     }
 
     fn request(&self, request: impl std::fmt::Display) -> String {
-        format!("hostleased request {request} {}", quote(&self.lease.key.to_string()))
+        format!("hostleased request {request} {}", sanitize(&self.lease.key.to_string()))
     }
 
     fn during_job(&self, then: &str) -> Next {

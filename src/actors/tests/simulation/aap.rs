@@ -14,7 +14,9 @@ use super::{
 };
 use crate::{
     aap::{Aap, TOKEN_VARIABLE},
-    lease::{Delivery, Fault, FoundJob, JobProgress, JobReport, Launched, Lease, Permit, Reason, Template},
+    fault::{Delivery, Fault, Permit, Reason},
+    job::{FoundJob, JobProgress, JobReport, Launched, Template},
+    lease::Lease,
 };
 
 const PROVISION: u64 = 1;
@@ -43,7 +45,15 @@ impl Job {
     fn report(&self) -> JobReport {
         let (id, progress, started) = (self.id, self.progress(), Some(self.started));
         let finished = Some(self.ends).filter(|_| !progress.is_active());
-        JobReport { id, progress, started, finished, link: format!("job/{id}"), explanation: String::new() }
+        JobReport {
+            id,
+            progress,
+            started,
+            finished,
+            link: format!("job/{id}"),
+            explanation: String::new(),
+            token: Some(self.token.clone()),
+        }
     }
 }
 

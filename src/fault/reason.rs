@@ -15,6 +15,7 @@ pub enum Reason {
     HostConflict,
     HostChanged,
     NeedsDecision,
+    RecordUnreadable,
     FinalizerFailed,
 
     Preflight,
@@ -46,6 +47,7 @@ pub enum Reason {
 
     Queued,
     Held,
+    TooManyLaunches,
 
     Allocating,
     NoFreeHost,

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::{config::Address, text::sanitize};
+
 /// What firmware shows where the factory entered nothing.
 const PLACEHOLDERS: [&str; 14] = [
     "0123456789",
@@ -63,8 +65,18 @@ impl Identity {
     }
 }
 
+/// Whether two addresses lead to one machine, going by what each showed.
+///
+/// A shared UUID is not enough, since boards ship with the same one. Nor is a shared serial on two systems of one BMC,
+/// since the nodes of a chassis may all show the chassis's.
+pub fn is_same_machine((a, at_a): (&Identity, &Address), (b, at_b): (&Identity, &Address)) -> bool {
+    let two_systems = at_a.system.is_some() && at_b.system.is_some() && at_a.system != at_b.system;
+    let two_products = a.sku.is_some() && b.sku.is_some() && a.sku != b.sku;
+    a.serial.is_some() && b.serial.is_some() && a.matches_recorded(b) && !two_systems && !two_products
+}
+
 fn meaningful(text: Option<&str>) -> Option<String> {
-    let text = super::quote(text?);
+    let text = sanitize(text?);
     let lower = text.to_ascii_lowercase();
     let filler = ['0', 'f', 'x'].iter().any(|fill| lower.chars().all(|c| c == *fill || !c.is_alphanumeric()));
     (!filler && !PLACEHOLDERS.contains(&lower.as_str())).then_some(text)
@@ -77,42 +89,4 @@ fn uuid_bytes(text: &str) -> Option<uuid::Uuid> {
 /// A BIOS update can swap the byte order of the first three groups.
 fn same_uuid(a: &str, b: &str) -> bool {
     uuid_bytes(a).zip(uuid_bytes(b)).is_some_and(|(a, b)| a == b || a.to_bytes_le() == *b.as_bytes())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const UUID: &str = "00112233-4455-6677-8899-AABBCCDDEEFF";
-    const SWAPPED: &str = "33221100-5544-7766-8899-aabbccddeeff";
-
-    #[test]
-    fn placeholders_identify_nothing() {
-        for text in ["", "  ", "To Be Filled By O.E.M.", "0000000", "....", "00000000-0000-0000-0000-000000000000"] {
-            assert_eq!(Identity::shown(Some(text), Some(text), Some(text)), Identity::default(), "{text:?}");
-        }
-    }
-
-    #[test]
-    fn a_configured_serial_may_be_the_service_tag() {
-        let shown = Identity::shown(Some("CN7792 "), Some("7XK2M13"), None);
-        assert!(shown.matches_configured(Some("7xk2m13"), None) && shown.matches_configured(Some("CN7792"), None));
-        assert!(!shown.matches_configured(Some("other"), None) && !shown.matches_configured(None, Some(UUID)));
-    }
-
-    #[test]
-    fn a_uuid_matches_in_either_byte_order() {
-        let shown = Identity::shown(None, None, Some(UUID));
-        assert!(shown.matches_configured(None, Some(SWAPPED)));
-        assert!(shown.matches_recorded(&Identity::shown(None, None, Some(SWAPPED))));
-    }
-
-    #[test]
-    fn a_record_needs_agreement_and_no_difference() {
-        let earlier = Identity::shown(Some("A1"), Some("P-100"), Some(UUID));
-        assert!(Identity::shown(Some("A1"), None, None).matches_recorded(&earlier));
-        let twin_node = Identity::shown(Some("A1"), None, Some("11111111-2222-3333-4444-555555555555"));
-        assert!(!twin_node.matches_recorded(&earlier));
-        assert!(!Identity::shown(None, Some("P-100"), None).matches_recorded(&earlier));
-    }
 }

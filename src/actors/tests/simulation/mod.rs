@@ -26,7 +26,7 @@ use tokio::{
 };
 
 use self::{link::Link, world::SharedWorld};
-use super::{
+use crate::actors::{
     engine::Engine,
     services::{Services, Settings},
 };

@@ -12,7 +12,8 @@ use tokio::time::Instant;
 use super::{MINUTE, aap::Job, bmcs::Machine, clock, store::Store};
 use crate::{
     actors::services::Settings,
-    lease::{Lease, Phase, Reason},
+    fault::Reason,
+    lease::{Lease, Phase},
 };
 
 /// How long an action may take from the write that allowed it until it arrives.

@@ -40,7 +40,7 @@ use self::{
 };
 use crate::{
     config::{HostList, Policy},
-    lease::Reason,
+    fault::Reason,
 };
 
 /// Far more steps than the longest way to rest.

@@ -12,9 +12,10 @@ use super::{
     state::{HOSTS, LEASES, Shared, State, Step, digest},
 };
 use crate::{
+    fault::Reason::{self, *},
+    job::JobProgress,
     lease::{
-        JobProgress, JobType, Kind, Lease,
-        Reason::{self, *},
+        JobType, Kind, Lease,
         Request::{Abandon, Adopt, Reprovision, Restart, Retry},
     },
     plan::tests::fixtures::*,

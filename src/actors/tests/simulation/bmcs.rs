@@ -12,7 +12,9 @@ use super::{
 };
 use crate::{
     config::{Host, HostList, RetryPolicy},
-    lease::{Delivery, Fault, Identity, Lease, Permit, PowerState, Reading, Reason, ResetKind},
+    fault::{Delivery, Fault, Permit, Reason},
+    host::{Identity, PowerState, Reading, ResetKind},
+    lease::Lease,
     redfish::Bmcs,
 };
 

@@ -1,0 +1,1 @@
+//! What the daemon needs of a BMC, whatever its protocol.

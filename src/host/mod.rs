@@ -1,0 +1,9 @@
+//! A physical machine: which one it is, and its power. No I/O.
+
+mod identity;
+mod power;
+#[cfg(test)]
+mod tests;
+
+pub use identity::{Identity, is_same_machine};
+pub use power::{PowerState, Reading, ResetKind};

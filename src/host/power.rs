@@ -1,0 +1,37 @@
+//! A host's power, as its BMC shows and changes it.
+
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+use super::Identity;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Display)]
+pub enum PowerState {
+    On,
+    Off,
+    /// In transition, absent or anything else. Never to be taken for off.
+    Unsettled,
+}
+
+/// One fresh read of a system.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Reading {
+    pub power: PowerState,
+    pub identity: Identity,
+    /// Whether `GracefulShutdown` may be sent now.
+    pub graceful: bool,
+}
+
+/// Named as Redfish names them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
+pub enum ResetKind {
+    On,
+    GracefulShutdown,
+    ForceOff,
+}
+
+impl ResetKind {
+    pub fn target(self) -> PowerState {
+        if self == Self::On { PowerState::On } else { PowerState::Off }
+    }
+}

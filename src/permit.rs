@@ -1,0 +1,1 @@
+//! Holds an action back until its last moment.

@@ -1,0 +1,9 @@
+//! A lease as it is shown to a person: by `status`, `explain` and the dashboard.
+
+mod explain;
+mod summary;
+#[cfg(test)]
+mod tests;
+
+pub use explain::{Explanation, explain};
+pub use summary::{Health, Report, Summary, split_link};
