@@ -2,7 +2,10 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::extract::connect_info::MockConnectInfo;
 use serde_json::{Value, json};
-use tokio::{io::AsyncReadExt, net::TcpStream};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use super::*;
 use crate::{config::Host, lease::Lease, telemetry::Service};
@@ -172,14 +175,22 @@ async fn a_lease_comes_on_demand_and_without_its_parameters() {
 }
 
 #[tokio::test]
-async fn silent_clients_are_dropped_and_the_next_is_served() {
+async fn clients_that_ask_nothing_make_way_for_one_that_does() {
     let site = Site::start().await;
-    let mut silent = Vec::new();
-    for _ in 0..connections::MAX_CONNECTIONS {
-        silent.push(TcpStream::connect(site.address).await.unwrap());
+    // While this task runs, the paused clock cannot reach the time limit that would end them anyway.
+    tokio::time::pause();
+    let (_hold, held) = std::sync::mpsc::channel::<()>();
+    tokio::task::spawn_blocking(move || held.recv_timeout(Duration::from_mins(2)));
+    let began = tokio::time::Instant::now();
+    let mut idle = Vec::new();
+    for sent in [&b""[..], b"GET /healthz HT"].into_iter().cycle().take(connections::MAX_CONNECTIONS + 10) {
+        let mut client = TcpStream::connect(site.address).await.unwrap();
+        client.write_all(sent).await.unwrap();
+        idle.push(client);
     }
     assert_eq!(site.get("/healthz", &[]).await.status(), 200);
-    for mut client in silent {
-        assert_eq!(client.read(&mut [0]).await.unwrap(), 0);
-    }
+    assert_eq!((idle[0].read(&mut [0]).await.unwrap(), began.elapsed()), (0, Duration::ZERO));
+
+    tokio::time::advance(Duration::from_secs(6)).await;
+    assert_eq!(idle[connections::MAX_CONNECTIONS].read(&mut [0]).await.unwrap(), 0);
 }
