@@ -27,14 +27,43 @@ spec:
     # A new lease is compared with an empty one.
     - name: old
       expression: "oldObject == null ? dyn({}) : dyn(oldObject)"
+    - name: both
+      expression: "[variables.old, dyn(object)]"
     - name: requests
-      expression: "[variables.old, dyn(object)].map(o, o.?metadata.?annotations[?'hostleased.io/request'].orValue('').trim())"
+      expression: "variables.both.map(o, o.?metadata.?annotations[?'hostleased.io/request'].orValue('').trim())"
+    - name: parameterSizes
+      expression: variables.both.map(o, size(bytes(string(o.?spec.?templateParameters.orValue('')))))
+    # The other fields that Kubernetes sets no limit to. A long map or list is judged by its length, which costs little.
+    - name: otherSizes
+      expression: >-
+        variables.both.map(o,
+        ['templateID', 'hostType', 'externalHostName', 'networkClass'].map(f, size(o.?spec[?f].orValue(''))).sum() +
+        [o.?metadata.?labels, o.?spec.?selector.?hostSelector, o.?spec.?inventorylabels, o.?spec.?inventorypersistentlabels]
+        .map(m, m.orValue({})).map(m, size(m) > 1000 ? 100 * size(m) : m.map(k, size(k) + size(m[k])).sum()).sum() +
+        ([o.?metadata.?finalizers.orValue([])] +
+        o.?spec.?networkAttachments.orValue([]).map(n, n.?securityGroupRefs.orValue([]) + [n.?interface.orValue('')]))
+        .map(l, size(l) > 1000 ? 100 * size(l) : l.map(t, size(t)).sum()).sum() +
+        [o.?metadata.?ownerReferences.orValue([])].map(l, size(l) > 1000 ? 100 * size(l) :
+        l.map(r, size(r.apiVersion) + size(r.kind) + size(r.name) + size(r.uid)).sum()).sum())
   validations:
+    # A lease that is already too large can still be edited, shrunk and deleted.
+    - expression: variables.parameterSizes[1] <= 262144 || variables.parameterSizes[1] <= variables.parameterSizes[0]
+      message: spec.templateParameters is larger than the limit of 256 KiB
+    - expression: >-
+        variables.otherSizes[1] <= 65536 || variables.otherSizes[1] <= variables.otherSizes[0] ||
+        (oldObject != null && variables.controller)
+      message: the labels, finalizers, owners and spec, apart from templateParameters, are larger than the limit of 64 KiB
     # Listing what is allowed leaves no spelling of the others to try. An operator's request cannot be withdrawn either.
     - expression: >-
         variables.requests[0] == variables.requests[1] ||
         variables.requests.all(r, r in ['', 'retry', 'restart', 'reprovision']) || variables.trusted
       message: hostleased.io/request can be retry, restart or reprovision; approve, abandon and adopt are for operators
+    # The host may hold another tenant's data, and a template need not erase it.
+    - expression: >-
+        variables.requests[1] != 'reprovision' || variables.requests[0] == 'reprovision' ||
+        !variables.old.?status.?conditions.orValue([]).exists(c, c.?reason.orValue('') == 'NeedsDecision') ||
+        variables.trusted
+      message: while the lease shows NeedsDecision, only an operator can ask for reprovision
     - expression: >-
         variables.old.?metadata.?annotations[?'hostleased.io/paused'].orValue('') ==
         object.metadata.?annotations[?'hostleased.io/paused'].orValue('') || variables.trusted

@@ -147,6 +147,69 @@ async fn a_tenant_keeps_the_rest() {
 }
 
 #[tokio::test]
+async fn the_decision_about_anothers_data_is_an_operators() {
+    let rig = rig_with_leases(Store::HostLease).await;
+    let tenant = User::tenant(&rig).await;
+    let operator = User::bound_to(&rig, "operator", "ClusterRole", "hostleased-operator").await;
+    let conditions = [("Ready", "Paused"), ("Stalled", "NeedsDecision")].map(|(name, reason)| {
+        json!({"type": name, "status": "True", "reason": reason, "message": "", "lastTransitionTime": "2026-01-31T12:00:00Z"})
+    });
+    rig.patch_status("plain", json!({"conditions": conditions})).await;
+    for spelling in ["reprovision", " reprovision\n"] {
+        let patch = annotation("request", Some(spelling));
+        assert!(tenant.patch("plain", &patch).await.is_err_and(|message| message.contains("NeedsDecision")));
+        assert_eq!(operator.patch("plain", &patch).await, Ok(()));
+    }
+    rig.patch("plain", annotation("request", Some("reprovision"))).await;
+    assert_eq!(tenant.patch("plain", &rig.power(false)).await, Ok(()));
+}
+
+#[tokio::test]
+async fn no_write_makes_or_grows_an_oversized_lease_and_none_other_is_blocked() {
+    let (rig, cluster) = (Rig::start(Store::BareMetalInstance, 0).await, Cluster::shared().await);
+    let tenant = User::tenant(&rig).await;
+    let text = |bytes: usize| "x".repeat(bytes);
+    let parameters = |text: String| json!({"spec": {"templateParameters": text}});
+    let names = |count: usize| (0..count).map(|n| format!("example.com/n{n}"));
+    let labels = |count: usize| Value::from_iter(names(count).map(|name| (name, "")));
+    let owner = json!({"apiVersion": "example.com/v1", "kind": "Pool", "name": text(70_000), "uid": "1"});
+    assert_eq!(tenant.create(&parameters(text(256 * 1024))).await, Ok(()));
+    for patch in [
+        parameters(text(256 * 1024 + 1)),
+        parameters("é".repeat(200_000)),
+        json!({"spec": {"templateID": text(70_000)}}),
+        json!({"spec": {"selector": {"hostSelector": {"a": text(70_000)}}}}),
+        json!({"spec": {"networkAttachments": [{"subnetRef": "a", "securityGroupRefs": [text(70_000)]}]}}),
+        json!({"metadata": {"labels": labels(2000)}}),
+        json!({"metadata": {"finalizers": Vec::from_iter(names(2000))}}),
+        json!({"metadata": {"ownerReferences": [owner]}}),
+    ] {
+        let outcome = tenant.create(&patch).await;
+        assert!(outcome.as_ref().is_err_and(|message| message.contains("than the limit")), "{outcome:.200?}");
+    }
+
+    // One from before the policy. Only this test uses the label that exempts it.
+    let binding = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/hostleased";
+    let unlabelled = json!({"matchExpressions": [{"key": "exempt", "operator": "DoesNotExist"}]});
+    cluster.call(Method::PATCH, binding, &json!({"spec": {"matchResources": {"objectSelector": unlabelled}}})).await;
+    let mut old = rig.manifest("old", 0);
+    old["metadata"]["labels"] = json!({"exempt": ""});
+    (old["spec"]["templateParameters"], old["spec"]["inventorylabels"]) = (text(300_000).into(), labels(2000));
+    eventually("the exemption", async || cluster.try_call(Method::POST, &rig.collection(), &old).await.ok()).await;
+    rig.patch("old", json!({"metadata": {"labels": null}})).await;
+
+    for patch in [parameters(text(300_001)), json!({"spec": {"externalHostName": "a"}})] {
+        assert!(tenant.patch("old", &patch).await.is_err_and(|message| message.contains("than the limit")));
+    }
+    for patch in [parameters(text(299_999)), rig.power(false), annotation("request", Some("retry"))] {
+        assert_eq!(tenant.patch("old", &patch).await, Ok(()));
+    }
+    let daemon = User { rig: &rig, token: cluster.daemon_token().await };
+    assert_eq!(daemon.patch("old", &finalizers(&FINALIZERS)).await, Ok(()));
+    assert_eq!(tenant.call(Method::DELETE, "/old", &Value::Null).await, Ok(()));
+}
+
+#[tokio::test]
 async fn the_manual_gives_the_daemon_and_an_operator_what_each_needs() {
     let (mut rig, cluster) = (Rig::start(Store::HostLease, 1).await, Cluster::shared().await);
     cluster.follow_manual("kubernetes.md", "A kubeconfig for the daemon", &[], &rig.path("")).await;
