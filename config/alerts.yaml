@@ -71,8 +71,8 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} refused its new configuration, and would not start with it."
-          action: Run `hostleased check --offline` on that node, mend the file and reload.
+          summary: "{{ $labels.instance }} refused its new configuration."
+          action: Read the reason in `journalctl -u hostleased` on that node, mend the file and reload.
 
       - alert: HostleasedActorPanicked
         expr: increase(hostleased_actor_panics_total[1h]) > 0

@@ -1,8 +1,8 @@
 //! The engine wired to the real store, BMCs and AAP, with settings and secrets that can change under it.
 
-use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
+use std::{cell::RefCell, collections::HashSet, rc::Rc, sync::Arc, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 
 use super::{
@@ -12,9 +12,9 @@ use super::{
 };
 use crate::{
     aap::{self, Aap},
-    config::Config,
+    config::{Config, Host},
     redfish::{self, Bmcs},
-    store::{self, StateDir},
+    store::{self, LeaseStore, StateDir},
     telemetry::{Board, Metrics},
 };
 
@@ -32,12 +32,12 @@ pub struct Daemon {
 impl Daemon {
     /// Returns at once, even if the API server is down. `board` shows when it leads.
     pub async fn start(config: Config, board: Board, metrics: Metrics) -> anyhow::Result<Self> {
-        let state_dir = StateDir::lock(&config.state_dir)?;
+        let state_dir = StateDir::lock(&config)?;
         let bmcs = redfish::Client::new(config.policy.retry);
         bmcs.reconfigure(&config.hosts, config.policy.retry).await;
         let settings = Settings { policy: config.policy.clone(), hosts: config.hosts.clone(), rechecks: 0 };
         let services = Rc::new(Services {
-            store: store::open(&config).await?,
+            store: store::open_or_create(&config).await?,
             bmcs: Arc::new(bmcs),
             aap: RefCell::new(aap_client(&config)?),
             clock: jiff::Timestamp::now,
@@ -61,6 +61,7 @@ impl Daemon {
         let running = self.config.borrow().clone();
         let unapplied = running.needs_restart(&new);
         let new = new.keeping_fixed_settings_of(&running);
+        check_leased_hosts_remain(&*self.services.store, &running, &new).await?;
         // A new client has no remembered answers, so every template is checked again.
         self.services.aap.replace(aap_client(&new)?);
         let (hosts, retry) = (new.hosts.clone(), new.policy.retry);
@@ -78,6 +79,32 @@ impl Daemon {
     /// Finishes the calls in flight, logs out of the BMCs and gives up the lead.
     pub async fn stop(self) {
         self.engine.stop().await;
+    }
+}
+
+/// A list that is empty, or has lost every one of several leased hosts, is more likely a failed export than a wish.
+/// It asks the store, since a standby knows no leases.
+async fn check_leased_hosts_remain(store: &dyn LeaseStore, running: &Config, new: &Config) -> anyhow::Result<()> {
+    let addresses: HashSet<_> = new.hosts.values().map(|host| &host.address).collect();
+    let ids: HashSet<_> = new.hosts.values().flat_map(|host| host.previous_ids.iter().chain([&host.id])).collect();
+    let remains = |host: &Arc<Host>| ids.contains(&host.id) || addresses.contains(&host.address);
+    if running.hosts.values().all(remains) {
+        return Ok(());
+    }
+    let mut leased: Vec<_> = running.hosts.values().collect();
+    // While the store cannot be read, any host may be leased.
+    if let Ok(snapshot) = store.list().await {
+        let ours = snapshot.leases.iter().filter(|lease| lease.spec.host_class == running.policy.host_class);
+        let named: HashSet<_> = ours.map(|lease| &lease.spec.host_id).collect();
+        leased.retain(|host| named.contains(&host.id) || host.previous_ids.iter().any(|id| named.contains(id)));
+    }
+    match leased[..] {
+        [first, ..] if (new.hosts.is_empty() || leased.len() > 1) && !leased.iter().copied().any(remains) => bail!(
+            "the host list has lost every leased host ({}, such as {}); if that is meant, restart the daemon",
+            leased.len(),
+            first.id
+        ),
+        _ => Ok(()),
     }
 }
 

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     store::{Change, Snapshot, StoreError},
-    telemetry::Service,
+    telemetry::{Role, Service},
 };
 
 const BATCH: usize = 256;
@@ -32,8 +32,17 @@ pub async fn run(term: Rc<Term>, supervisor: Addr<Supervisor>) -> Result<(), Mai
 
         let began = Instant::now();
         let mut batches = changes.ready_chunks(BATCH);
-        while let Some(batch) = batches.next().await {
-            supervisor.send(Changed(batch)).await?;
+        let mut broken = term.services.store.broken_watches();
+        broken.mark_changed();
+        loop {
+            tokio::select! {
+                biased;
+                Ok(()) = broken.changed() => show_connected(&term, *broken.borrow() == 0),
+                batch = batches.next() => match batch {
+                    Some(batch) => supervisor.send(Changed(batch)).await?,
+                    None => break,
+                },
+            }
         }
         tracing::info!("the watch has lost its place; listing again");
         short_watches = if began.elapsed() < LONGEST_PAUSE { short_watches.saturating_add(1) } else { 0 };
@@ -41,6 +50,11 @@ pub async fn run(term: Rc<Term>, supervisor: Addr<Supervisor>) -> Result<(), Mai
             sleep(term.services.backoff(short_watches).min(LONGEST_PAUSE)).await;
         }
     }
+}
+
+/// A leader that cannot see changes to the leases must not look ready.
+fn show_connected(term: &Term, connected: bool) {
+    term.services.board.edit().role = if connected { Role::Leader } else { Role::Connecting };
 }
 
 async fn list(term: &Term) -> (Snapshot, BoxStream<'static, Change>) {
@@ -51,6 +65,7 @@ async fn list(term: &Term) -> (Snapshot, BoxStream<'static, Change>) {
             Ok(listed) => return listed,
             Err(error) => error,
         };
+        show_connected(term, false);
         match &error {
             _ if reported.as_ref() == Some(&error) => {}
             StoreError::Refused(_) => tracing::error!(%error, "cannot list the leases"),

@@ -121,8 +121,8 @@ struct CommonSpec {
     /// The model of server to allocate, matched against `type` in the host list.
     #[schemars(transform = immutable)]
     host_type: String,
-    /// The server's `id` in the host list. Leave it empty to have one allocated.
-    #[serde(rename = "externalHostID")]
+    /// The server's `id` in the host list. Leave it out to have one allocated.
+    #[serde(rename = "externalHostID", default)]
     external_host_id: String,
     /// A name for the server that other controllers may use. A change provisions it again.
     external_host_name: Option<String>,

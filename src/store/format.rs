@@ -1,9 +1,17 @@
 //! The names and bodies under which host records and guards are stored. docs/storage.md gives the formats.
 
-use aws_lc_rs::digest;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::collections::BTreeMap;
 
-use crate::lease::{Guard, HostRecord, Version};
+use aws_lc_rs::digest;
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+
+use crate::{
+    config::Config,
+    lease::{Guard, HostRecord, Version},
+};
 
 const FORMAT: u32 = 1;
 
@@ -14,6 +22,10 @@ pub struct Scope(String);
 impl Scope {
     pub fn new(host_class: &str, shard: Option<&str>) -> Self {
         Self(shard.map_or_else(|| host_class.to_owned(), |shard| format!("{host_class}\0{shard}")))
+    }
+
+    pub fn of(config: &Config) -> Self {
+        Self::new(&config.policy.host_class, config.policy.shard.as_deref())
     }
 
     pub fn guard_name(&self) -> String {
@@ -65,6 +77,9 @@ pub fn decode_record(host: &str, text: &str, version: Version) -> HostRecord {
     HostRecord { version: Some(version), ..record }
 }
 
+/// A guard is open only if it says so in full.
 pub fn decode_guard(text: &str, version: Version) -> Guard {
-    Guard { version: Some(version), ..decode(text).unwrap_or(Guard { tripped: true, ..Guard::default() }) }
+    let fields = decode::<BTreeMap<String, IgnoredAny>>(text).unwrap_or_default();
+    let guard = decode(text).filter(|_| fields.contains_key("tripped") && fields.contains_key("recent"));
+    Guard { version: Some(version), ..guard.unwrap_or(Guard { tripped: true, ..Guard::default() }) }
 }

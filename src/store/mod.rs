@@ -20,7 +20,8 @@ use tokio::{
     time::Instant,
 };
 
-pub use self::{kubernetes::client_settings, state_dir::StateDir};
+use self::format::Scope;
+pub use self::{embedded::FILE_NAME, kubernetes::client_settings, state_dir::StateDir};
 use crate::{
     config::Config,
     fault::Reason,
@@ -30,13 +31,27 @@ use crate::{
 /// Where a manifest that names no namespace goes.
 pub const DEFAULT_NAMESPACE: &str = "default";
 
-/// Opens the store that `config` selects. It does not need the API server to be up.
+/// Opens the store that `config` selects. It does not need the API server to be up, and it creates nothing: an embedded
+/// store reads as empty until its first write.
 pub async fn open(config: &Config) -> StoreResult<Arc<dyn LeaseStore>> {
-    let scope = format::Scope::new(&config.policy.host_class, config.policy.shard.as_deref());
     Ok(match &config.kubernetes {
-        Some(settings) => Arc::new(kubernetes::Kubernetes::open(settings, scope).await?),
-        None => Arc::new(embedded::Embedded::open(&config.state_dir, Kind::default(), scope).await?),
+        Some(settings) => Arc::new(kubernetes::Kubernetes::open(settings, Scope::of(config)).await?),
+        None => Arc::new(open_embedded(config).await?),
     })
+}
+
+/// As [`open`], for the daemon, which should learn at its start whether it can make its file.
+pub async fn open_or_create(config: &Config) -> StoreResult<Arc<dyn LeaseStore>> {
+    if config.kubernetes.is_some() {
+        return open(config).await;
+    }
+    let store = open_embedded(config).await?;
+    store.create().await?;
+    Ok(Arc::new(store))
+}
+
+async fn open_embedded(config: &Config) -> StoreResult<embedded::Embedded> {
+    embedded::Embedded::open(&config.state_dir, Kind::default(), Scope::of(config)).await
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -128,6 +143,15 @@ pub enum Standing {
     },
 }
 
+/// Whether a daemon is at work for one host class and shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Running,
+    Absent,
+    /// The store does not answer, or does not let this user look.
+    Unknown,
+}
+
 /// Each call has a deadline and is made once. Writes are conditional on the version of the object passed in.
 #[async_trait]
 pub trait LeaseStore: Send + Sync {
@@ -140,6 +164,11 @@ pub trait LeaseStore: Send + Sync {
 
     /// Lists, then streams what changes. The stream rides out outages, and ends when only a new list can catch up.
     async fn follow(&self) -> StoreResult<(Snapshot, BoxStream<'static, Change>)>;
+
+    /// How many of the watches behind `follow` are failing. Changes go unseen while any is.
+    fn broken_watches(&self) -> watch::Receiver<usize> {
+        watch::channel(0).1
+    }
 
     /// Reads from the store itself, never from a cache.
     async fn get(&self, key: &LeaseKey) -> StoreResult<Option<Lease>>;
@@ -174,6 +203,10 @@ pub trait LeaseStore: Send + Sync {
 
     /// Stands for election, and again after every loss. Once `stop` fires or is dropped, it resigns and returns.
     async fn campaign(&self, identity: &str, standing: watch::Sender<Standing>, stop: oneshot::Receiver<()>);
+
+    async fn daemon_presence(&self) -> Presence {
+        Presence::Unknown
+    }
 
     /// What would keep a daemon from working with this store, each with its remedy. Changes nothing.
     async fn problems(&self) -> Vec<String>;

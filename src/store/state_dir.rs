@@ -2,12 +2,20 @@
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
-    io,
+    io::{self, Read, Write},
     os::unix::fs::DirBuilderExt,
     path::Path,
+    thread,
+    time::Duration,
 };
 
-use super::{StoreError, StoreResult};
+use super::{Presence, StoreError, StoreResult, format::Scope};
+use crate::config::Config;
+
+const LOCK_FILE: &str = "lock";
+/// A command that looks for a daemon holds the lock for a moment, so a daemon that starts tries more than once.
+const LOCK_TRIES: usize = 20;
+const LOCK_PAUSE: Duration = Duration::from_millis(25);
 
 /// Holds the lock until it is dropped.
 #[derive(Debug)]
@@ -17,22 +25,48 @@ pub struct StateDir {
 }
 
 impl StateDir {
-    pub fn lock(path: &Path) -> StoreResult<Self> {
+    pub fn lock(config: &Config) -> StoreResult<Self> {
+        Self::lock_for(&config.state_dir, &Scope::of(config))
+    }
+
+    pub(super) fn lock_for(path: &Path, scope: &Scope) -> StoreResult<Self> {
         create(path)?;
-        let lock = File::create(path.join("lock")).map_err(|error| unusable(path, &error))?;
-        lock.try_lock().map_err(|error| match error {
+        let lock = File::options().create(true).append(true).open(path.join(LOCK_FILE));
+        let mut lock = lock.map_err(|error| unusable(path, &error))?;
+        let again = |_| {
+            thread::sleep(LOCK_PAUSE);
+            lock.try_lock()
+        };
+        (1..LOCK_TRIES).fold(lock.try_lock(), |outcome, _| outcome.or_else(again)).map_err(|error| match error {
             TryLockError::WouldBlock => StoreError::Refused(format!(
                 "another hostleased is already running on {}: stop it, or give this one its own state_dir",
                 path.display()
             )),
             TryLockError::Error(error) => unusable(path, &error),
         })?;
+        // On a full disk the note stays empty, which is no reason not to run.
+        let _ = lock.set_len(0).and_then(|()| lock.write_all(scope.election_name().as_bytes()));
         Ok(Self { identity: identity(&path.join("identity")).map_err(|error| unusable(path, &error))?, _lock: lock })
     }
 
     /// The same across restarts, so that a restarted leader need not wait for its own Lease to expire.
     pub fn identity(&self) -> &str {
         &self.identity
+    }
+}
+
+/// Whether a daemon of `scope` holds the lock. The file says whose it is, unless an earlier release holds it.
+pub(super) fn presence(path: &Path, scope: &Scope) -> Presence {
+    let mut lock = match File::open(path.join(LOCK_FILE)) {
+        Ok(lock) => lock,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Presence::Absent,
+        Err(_) => return Presence::Unknown,
+    };
+    let mut holder = String::new();
+    match (lock.read_to_string(&mut holder), lock.try_lock_shared()) {
+        (Err(_), _) | (_, Err(TryLockError::Error(_))) => Presence::Unknown,
+        (_, Err(TryLockError::WouldBlock)) if holder.is_empty() || holder == scope.election_name() => Presence::Running,
+        _ => Presence::Absent,
     }
 }
 
@@ -58,29 +92,4 @@ fn identity(file: &Path) -> io::Result<String> {
     // The machine's name tells operators who leads, and keeps clones of one disk apart.
     let machine = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
     Ok(format!("{}_{id}", machine.trim()))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_second_daemon_is_refused() {
-        let folder = tempfile::tempdir().unwrap();
-        let _first = StateDir::lock(&folder.path().join("new/state")).unwrap();
-        let error = StateDir::lock(&folder.path().join("new/state")).unwrap_err().to_string();
-        assert!(error.contains("already running") && error.contains("new/state"), "{error}");
-    }
-
-    #[test]
-    fn the_identity_lasts_until_its_file_is_damaged() {
-        let folder = tempfile::tempdir().unwrap();
-        let file = folder.path().join("identity");
-        let first = StateDir::lock(folder.path()).unwrap().identity().to_owned();
-        assert_eq!(identity(&file).unwrap(), first);
-        fs::write(&file, b"\xff\0").unwrap();
-        let second = identity(&file).unwrap();
-        assert_ne!(second, first);
-        assert_eq!(identity(&file).unwrap(), second);
-    }
 }

@@ -95,6 +95,29 @@ async fn the_daemon_waits_for_the_api_server_and_rides_out_its_absence() {
 }
 
 #[tokio::test]
+async fn a_leader_that_cannot_watch_is_not_ready_until_it_can() {
+    let mut rig = Rig::start(Store::HostLease, 0).await;
+    // So that it leads throughout.
+    rig.configure(json!({"kubernetes": {"lease_duration": "1h"}}));
+    let proxy = rig.proxy().await;
+    let daemon = rig.daemon();
+    // An empty reply with 200 is a watch that ends at once.
+    for refusal in [("/hostleases", 403), ("watch=true", 200)] {
+        daemon.becomes("Leader").await;
+        proxy.refuse(Some(refusal));
+        proxy.set_down(true);
+        daemon.becomes("Connecting").await;
+        proxy.set_down(false);
+        let refused = proxy.refused();
+        eventually("more tries", async || (proxy.refused() >= refused + 2).then_some(())).await;
+        assert_eq!(daemon.page("/readyz").await.unwrap(), "Connecting\n");
+        assert!(daemon.page("/metrics").await.unwrap().contains("hostleased_store_connected 0"));
+        proxy.refuse(None);
+    }
+    daemon.becomes("Leader").await;
+}
+
+#[tokio::test]
 async fn shards_lead_side_by_side_each_over_its_own_hosts() {
     let mut rig = Rig::start(Store::HostLease, 2).await;
     let mut daemons = Vec::new();

@@ -1,6 +1,6 @@
 //! The daemon as a service: reloads, what it tells systemd, and its log.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, fs};
 
 use hostleased::sim::bmc::Power;
 use serde_json::{Value, json};
@@ -41,6 +41,35 @@ async fn a_reload_swaps_the_hosts_and_a_bad_one_changes_nothing() {
     eventually("a logout", async || (rig.bmcs[0].counts().open_sessions == 0).then_some(())).await;
     assert_eq!(rig.bmcs[0].reset_kinds(), ["On", "On"], "a removed host is left as it is");
     assert_eq!(rig.launched().len(), 2);
+}
+
+#[tokio::test]
+async fn a_reload_that_loses_every_leased_host_is_refused_by_leader_and_standby() {
+    let mut rig = Rig::start(Store::HostLease, 3).await;
+    let [first, _, free] = [0, 1, 2].map(|n| json!({"id": format!("node-{n}"), "address": rig.bmcs[n].url()}));
+    let leader = rig.daemon();
+    for (host, name) in ["a", "b"].into_iter().enumerate() {
+        rig.create(name, host, json!({"spec": {"templateID": "noop"}})).await;
+        rig.ready(name).await;
+    }
+    let mut daemons = [leader, rig.daemon_in("standby")];
+    daemons[1].becomes("Standby").await;
+    for (hosts, count, failed) in [
+        (json!([]), r#"{result="refused"} 1"#, 1),
+        (json!([free]), r#"{result="refused"} 2"#, 1),
+        (json!([first]), r#"{result="applied"} 1"#, 0),
+        (json!([]), r#"{result="refused"} 3"#, 1),
+    ] {
+        rig.configure(json!({"hosts": hosts}));
+        for daemon in &mut daemons {
+            daemon.process.signal(Signal::HUP);
+            let page = eventually(count, async || daemon.page("/metrics").await.filter(|page| page.contains(count)));
+            assert!(page.await.contains(&format!("hostleased_reload_failed {failed}")));
+        }
+    }
+    assert!(daemons[0].log().contains("lost every leased host (2, such as node-0)"));
+    rig.reason("b", "UnknownHost").await;
+    rig.ready("a").await;
 }
 
 #[tokio::test]
@@ -99,6 +128,10 @@ async fn systemd_hears_of_each_stage_and_the_log_has_a_json_line_for_each_step()
 #[tokio::test]
 async fn plan_names_the_first_action_of_each_lease_and_changes_nothing() {
     let rig = Rig::start(Store::Embedded, 4).await;
+    for command in ["plan", "status", "check"] {
+        rig.cli(&[command]).await.success();
+        assert!(!rig.path("state").exists(), "{command}");
+    }
     rig.create("install", 0, json!({})).await;
     rig.create("switch", 1, json!({"spec": {"templateID": "noop"}})).await;
     rig.create("content", 2, json!({"spec": {"templateID": "noop", "poweredOn": false}})).await;
@@ -106,7 +139,10 @@ async fn plan_names_the_first_action_of_each_lease_and_changes_nothing() {
     rig.create("foreign", 9, json!({"spec": {"hostClass": "other"}})).await;
     rig.bmcs[3].set_password("another");
 
+    let stored = || fs::read(rig.path("state/store.db")).unwrap();
+    let before = stored();
     let plan = rig.cli(&["plan"]).await.success();
+    assert!(stored() == before && !rig.path("state/store.db-wal").exists());
     for (name, words) in [
         ("install", "launch the provision job"),
         ("switch", "reset On"),

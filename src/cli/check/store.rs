@@ -1,7 +1,5 @@
 //! Tries the store.
 
-use std::{fs, io, path::Path};
-
 use super::report::{ServiceReport, fine};
 use crate::{config::Config, store};
 
@@ -9,9 +7,8 @@ pub async fn check(config: &Config) -> Vec<ServiceReport> {
     let folder = config.state_dir.display();
     let (name, when_fine) = match &config.kubernetes {
         Some(cluster) => ("Kubernetes", format!("the {} CRD and every permission are in place", cluster.kind)),
-        // Opening it would create it, perhaps as a user whose files the daemon cannot write.
-        None if is_unused(&config.state_dir) => {
-            return vec![fine("embedded store", format!("not yet created in {folder}"))];
+        None if !config.state_dir.join(store::FILE_NAME).exists() => {
+            ("embedded store", format!("not yet created in {folder}"))
         }
         None => ("embedded store", format!("readable in {folder}")),
     };
@@ -23,9 +20,4 @@ pub async fn check(config: &Config) -> Vec<ServiceReport> {
         return vec![fine(name, when_fine)];
     }
     problems.into_iter().map(|message| ServiceReport { name: name.into(), ok: false, problem: None, message }).collect()
-}
-
-fn is_unused(folder: &Path) -> bool {
-    fs::read_dir(folder)
-        .map_or_else(|error| error.kind() == io::ErrorKind::NotFound, |mut files| files.next().is_none())
 }

@@ -1,9 +1,6 @@
 //! The SQLite file: versioned rows, shared between processes and used off the async thread.
 
 use std::{
-    fs::{self, File},
-    io,
-    os::unix::fs::{MetadataExt, OpenOptionsExt, fchown},
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
@@ -12,18 +9,17 @@ use std::{
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::watch;
 
+use super::file::{self, IfAbsent};
 use crate::{
     lease::Version,
-    store::{Event, StoreError, StoreResult, state_dir},
+    store::{Event, StoreError, StoreResult},
 };
 
-pub const FILE_NAME: &str = "store.db";
-const SCHEMA_VERSION: i64 = 1;
-/// How long to wait for another process's write.
-const BUSY_LIMIT: Duration = Duration::from_secs(5);
 const DEADLINE: Duration = Duration::from_secs(15);
 /// For how many versions a removal is remembered, and how many events are kept.
 const HISTORY: i64 = 100_000;
+/// A follower reads about this much at a time.
+const BATCH_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Key {
@@ -52,28 +48,30 @@ pub enum Failure {
 #[derive(Clone)]
 pub struct Database {
     path: Arc<PathBuf>,
-    connection: Arc<Mutex<Connection>>,
+    /// `None` while there is no file.
+    connection: Arc<Mutex<Option<Connection>>>,
     /// Wakes this process's followers. Those of other processes poll.
     pub written: watch::Sender<()>,
 }
 
 impl Database {
+    /// Refuses a damaged file at once. A missing one reads as empty, and the first write creates it.
     pub async fn open(folder: &Path) -> StoreResult<Self> {
-        let (folder, path) = (folder.to_owned(), Arc::new(folder.join(FILE_NAME)));
-        let file = path.clone();
-        let connection = off_thread(&path, move || {
-            state_dir::create(&folder)?;
-            connect(&file)
-        })
-        .await?;
-        Ok(Self { path, connection: Arc::new(Mutex::new(connection)), written: watch::Sender::new(()) })
+        let path = Arc::new(folder.join(file::NAME));
+        let database = Self { path, connection: Arc::default(), written: watch::Sender::new(()) };
+        database.read(|_| Ok(())).await?;
+        Ok(database)
+    }
+
+    pub async fn create(&self) -> StoreResult<()> {
+        self.run(IfAbsent::Create, |_| Ok(())).await
     }
 
     pub async fn read<T: Send + 'static>(
         &self,
         work: impl FnOnce(Tables) -> Result<T, Failure> + Send + 'static,
     ) -> StoreResult<T> {
-        self.run(|connection| work(Tables(&*connection.transaction()?))).await
+        self.run(IfAbsent::Leave, |connection| work(Tables(&*connection.transaction()?))).await
     }
 
     /// All of `work` is on the disk when this returns, or none of it.
@@ -81,27 +79,36 @@ impl Database {
         &self,
         work: impl FnOnce(Tables) -> Result<T, Failure> + Send + 'static,
     ) -> StoreResult<T> {
-        let outcome = self.run(|connection| commit(connection, "FULL", work)).await?;
+        let outcome = self.run(IfAbsent::Create, |connection| commit(connection, "FULL", work)).await?;
         self.written.send_replace(());
         Ok(outcome)
     }
 
     /// An event is not worth a wait for the disk.
     pub async fn add_event(&self, event: Event) -> StoreResult<()> {
-        self.run(move |connection| commit(connection, "NORMAL", |tables| tables.add_event(&event))).await
+        self.run(IfAbsent::Create, move |connection| commit(connection, "NORMAL", |tables| tables.add_event(&event)))
+            .await
     }
 
     async fn run<T: Send + 'static>(
         &self,
+        if_absent: IfAbsent,
         work: impl FnOnce(&mut Connection) -> Result<T, Failure> + Send + 'static,
     ) -> StoreResult<T> {
-        let (connection, waiting) = (self.connection.clone(), Arc::new(()));
+        let (path, connection, waiting) = (self.path.clone(), self.connection.clone(), Arc::new(()));
         let caller = Arc::downgrade(&waiting);
         // Calls queue off the async thread, so that they run back to back however busy it is.
         let call = off_thread(&self.path, move || {
             let mut connection = connection.lock().unwrap_or_else(PoisonError::into_inner);
             caller.upgrade().ok_or_else(|| StoreError::Unavailable("its caller has given up".into()))?;
-            work(&mut connection)
+            match *connection {
+                Some(_) => file::check_length(&path)?,
+                None => *connection = file::connect(&path, if_absent)?,
+            }
+            match &mut *connection {
+                Some(connection) => work(connection),
+                None => work(&mut file::empty_store()?),
+            }
         });
         let late = |_| StoreError::Unavailable(format!("{} did not answer within {DEADLINE:?}", self.path.display()));
         tokio::time::timeout(DEADLINE, call).await.map_err(late)?
@@ -112,55 +119,18 @@ async fn off_thread<T: Send + 'static>(
     path: &Path,
     work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> StoreResult<T> {
-    let path = path.display();
+    let unavailable = |error: &dyn std::error::Error| StoreError::Unavailable(format!("{}: {error}", path.display()));
     let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.map_err(|error| StoreError::Unavailable(format!("{path}: {error}")))?.map_err(|failure| match failure {
+    outcome.map_err(|error| unavailable(&error))?.map_err(|failure| match failure {
         Failure::Store(error) => error,
         Failure::Sqlite(error) => match error.sqlite_error_code() {
             Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
-                StoreError::Refused(format!("cannot use {path}: {error}; run as the user who owns state_dir"))
+                file::unusable(path, &error)
             }
-            Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
-                StoreError::Refused(format!("{path} is damaged: {error}; restore it from a backup"))
-            }
-            _ => StoreError::Unavailable(format!("{path}: {error}")),
+            Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => file::damaged(path, &error.to_string()),
+            _ => unavailable(&error),
         },
     })
-}
-
-fn connect(path: &Path) -> Result<Connection, Failure> {
-    // SQLite does not wait for its turn when two processes switch a new file to WAL together.
-    let turn = path.parent().and_then(|folder| File::open(folder).ok());
-    let _ = turn.as_ref().map(File::lock);
-    // If this fails, the file exists or SQLite will say what is wrong.
-    let _ = create_for_the_folders_owner(path);
-    let mut connection = Connection::open(path)?;
-    connection.busy_timeout(BUSY_LIMIT)?;
-    match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
-        0 if connection.table_exists(None, "objects")? => {
-            let problem = format!(
-                "{} has lost its schema number, as in an SQL dump: set `PRAGMA user_version` to that of the original",
-                path.display()
-            );
-            return Err(StoreError::Refused(problem).into());
-        }
-        0 => commit(&mut connection, "FULL", |tables| Ok(tables.0.execute_batch(include_str!("schema.sql"))?))?,
-        SCHEMA_VERSION => {}
-        other => {
-            let problem =
-                format!("{} has schema {other}, which a later release wrote: upgrade hostleased", path.display());
-            return Err(StoreError::Refused(problem).into());
-        }
-    }
-    connection.pragma_update(None, "journal_mode", "WAL")?;
-    Ok(connection)
-}
-
-/// Otherwise a command run with sudo before the daemon's first start would leave it a file that it cannot write.
-fn create_for_the_folders_owner(path: &Path) -> io::Result<()> {
-    let folder = fs::metadata(path.with_file_name("."))?;
-    let file = File::options().write(true).create_new(true).mode(0o660).open(path)?;
-    fchown(file, Some(folder.uid()), Some(folder.gid()))
 }
 
 fn commit<T>(
@@ -188,7 +158,9 @@ fn version(row: &rusqlite::Row, column: usize) -> rusqlite::Result<Version> {
 
 fn row(row: &rusqlite::Row) -> rusqlite::Result<Row> {
     let key = Key { collection: row.get(0)?, namespace: row.get(1)?, name: row.get(2)? };
-    Ok(Row { key, uid: row.get(3)?, version: version(row, 4)?, body: row.get(5)? })
+    // A body that is not text spoils only its own row.
+    let body = row.get(5).unwrap_or(Some(String::new()));
+    Ok(Row { key, uid: row.get(3)?, version: version(row, 4)?, body })
 }
 
 impl Key {
@@ -221,7 +193,16 @@ impl Tables<'_> {
              UNION ALL SELECT {COLUMNS}, NULL FROM removals WHERE version > ?1
              ORDER BY version LIMIT 250"
         ))?;
-        Ok(query.query_map([version.cast_signed()], row)?.collect::<Result<_, _>>()?)
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        for row in query.query_map([version.cast_signed()], row)? {
+            let row = row?;
+            bytes += row.body.as_ref().map_or(0, String::len);
+            rows.push(row);
+            if bytes > BATCH_BYTES {
+                break;
+            }
+        }
+        Ok(rows)
     }
 
     pub fn next_version(self) -> Result<Version, Failure> {

@@ -133,8 +133,11 @@ fn update(tables: Tables, kind: Kind, row: Row, change: impl FnOnce(&mut Value))
     store(tables, kind, row, new)
 }
 
-/// In metadata, empty and absent are the same.
+/// Fills in the CRD's default. In metadata, empty and absent are the same.
 fn tidy(document: &mut Value) {
+    if let Some(Value::Object(spec)) = document.get_mut("spec") {
+        spec.entry("externalHostID").or_insert(json!(""));
+    }
     if let Value::Object(metadata) = &mut document["metadata"] {
         metadata.retain(|_, field| *field != json!([]) && *field != json!({}));
     }

@@ -1,9 +1,14 @@
 //! The store in an SQLite file, for a site without Kubernetes. It behaves as the API server does.
 
 mod database;
+mod file;
 mod leases;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use futures::{
@@ -13,13 +18,15 @@ use futures::{
 use serde_json::Value;
 use tokio::{
     sync::{oneshot, watch},
-    time::{Instant, sleep, timeout},
+    time::{Instant, timeout},
 };
 
 use self::database::{Database, Key, Row};
+pub use self::file::NAME as FILE_NAME;
 use super::{
-    Change, Event, LeaseStore, Snapshot, Standing, StoreError, StoreResult,
+    Change, Event, LeaseStore, Presence, Snapshot, Standing, StoreError, StoreResult,
     format::{self, Scope},
+    state_dir,
 };
 use crate::lease::{Edit, Guard, HostRecord, Kind, Lease, LeaseKey, Status, Version};
 
@@ -33,6 +40,8 @@ pub struct Embedded {
     database: Database,
     kind: Kind,
     guard_key: Key,
+    state_dir: PathBuf,
+    scope: Scope,
 }
 
 fn record_key(host: &str) -> Key {
@@ -42,7 +51,12 @@ fn record_key(host: &str) -> Key {
 impl Embedded {
     pub async fn open(state_dir: &Path, kind: Kind, scope: Scope) -> StoreResult<Self> {
         let guard_key = Key { collection: "guards".into(), namespace: String::new(), name: scope.guard_name() };
-        Ok(Self { database: Database::open(state_dir).await?, kind, guard_key })
+        Ok(Self { database: Database::open(state_dir).await?, kind, guard_key, state_dir: state_dir.into(), scope })
+    }
+
+    /// Makes the file, if there is none yet.
+    pub async fn create(&self) -> StoreResult<()> {
+        self.database.create().await
     }
 
     /// `None` for the other kind's leases and other shards' guards.
@@ -71,20 +85,16 @@ impl Embedded {
             .await
     }
 
-    /// Waits for changes after `version`. `None` if they are no longer all on record.
+    /// Waits for changes after `version`. `None` if they are no longer all on record, or cannot be read.
     async fn rows_after(&self, version: Version) -> Option<Vec<Row>> {
         loop {
             let mut written = self.database.written.subscribe();
             let rows = self
                 .database
                 .read(move |tables| tables.history()?.contains(&version).then(|| tables.after(version)).transpose());
-            match rows.await {
-                Ok(Some(rows)) if rows.is_empty() => drop(timeout(POLL, written.changed()).await),
-                Ok(rows) => return rows,
-                Err(error) => {
-                    tracing::warn!(%error, "cannot read the store; trying again");
-                    sleep(POLL * 10).await;
-                }
+            match rows.await.ok().flatten() {
+                Some(rows) if rows.is_empty() => drop(timeout(POLL, written.changed()).await),
+                rows => return rows,
             }
         }
     }
@@ -201,6 +211,10 @@ impl LeaseStore for Embedded {
         standing.send_replace(Standing::Leader { until: Instant::now() + FOREVER, term: 1 });
         let _ = stop.await;
         standing.send_replace(Standing::Standby);
+    }
+
+    async fn daemon_presence(&self) -> Presence {
+        state_dir::presence(&self.state_dir, &self.scope)
     }
 
     async fn problems(&self) -> Vec<String> {

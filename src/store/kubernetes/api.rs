@@ -2,8 +2,9 @@
 
 use std::{error::Error, path::Path, time::Duration};
 
-use http::{Method, Request, header};
-use http_body_util::{BodyExt, Limited};
+use bytes::Bytes;
+use http::{Method, Request, Response, header};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::{
     client::Body,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
@@ -18,8 +19,8 @@ use crate::{
 };
 
 const DEADLINE: Duration = Duration::from_secs(15);
-/// Room for a page of leases that all have the largest `templateParameters`.
-const REPLY_LIMIT: usize = 256 << 20;
+/// Room for several of the largest objects. A page of a list that is larger is asked for again in parts.
+const REPLY_LIMIT: usize = 32 << 20;
 pub const RBAC_REMEDY: &str = "grant it with `kubectl apply -f config/rbac.yaml`";
 /// For what config/rbac.yaml keeps from the daemon on purpose.
 pub const PERSON_REMEDY: &str =
@@ -102,6 +103,13 @@ impl Collection<'_> {
 }
 
 impl Call {
+    /// The OpenAPI document of the leases' group, which every user may read.
+    pub fn openapi(kind: Kind) -> Self {
+        let mut call = Collection { resource: Resource::Leases(kind), namespace: None }.get(&[]);
+        call.url.set_path(&format!("/openapi/v3/apis/{API_GROUP}/{API_VERSION}"));
+        call
+    }
+
     pub fn body(self, content_type: &'static str, body: &Value) -> Self {
         Self { content_type, body: serde_json::to_vec(body).expect("JSON"), ..self }
     }
@@ -118,11 +126,12 @@ impl Call {
     }
 }
 
-/// Why a call failed, with the one case that only a watch tells apart.
+/// Why a call failed, with the cases that only a list or a watch tells apart.
 #[derive(Debug)]
 pub enum Failure {
     /// The server cannot continue from the version that we gave.
     LostPlace,
+    TooLarge,
     Store(StoreError),
 }
 
@@ -136,6 +145,7 @@ impl From<Failure> for StoreError {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::LostPlace => Self::Unavailable("the API server lost our place in a list".into()),
+            Failure::TooLarge => Self::Unavailable("the API server's reply is larger than the limit of 32 MiB".into()),
             Failure::Store(error) => error,
         }
     }
@@ -210,8 +220,15 @@ impl Api {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, call: Call) -> StoreResult<T> {
-        let bytes = within(DEADLINE, async { read(self.open(call).await?).await }).await?;
-        serde_json::from_slice(&bytes).map_err(|error| unreadable(&error))
+        parse(self.fetch(call).await?.body())
+    }
+
+    pub async fn fetch(&self, call: Call) -> Result<Response<Bytes>, Failure> {
+        within(DEADLINE, async {
+            let (head, body) = self.open(call).await?.into_parts();
+            Ok(Response::from_parts(head, read(body).await?))
+        })
+        .await
     }
 
     /// As `send`, for an object that may not exist.
@@ -223,7 +240,7 @@ impl Api {
     }
 
     /// Returns as soon as a successful reply begins.
-    pub async fn open(&self, call: Call) -> Result<Body, Failure> {
+    pub async fn open(&self, call: Call) -> Result<Response<Body>, Failure> {
         let request = Request::builder()
             .method(call.method)
             .uri(&call.url[url::Position::BeforePath..])
@@ -235,7 +252,7 @@ impl Api {
         within(DEADLINE, async {
             let reply = self.0.send(request).await.map_err(|error| unreachable(&error))?;
             if reply.status().is_success() {
-                return Ok(reply.into_body());
+                return Ok(reply);
             }
             let code = reply.status().as_u16();
             let refusal = serde_json::from_slice(&read(reply.into_body()).await?).unwrap_or_default();
@@ -250,8 +267,16 @@ pub async fn within<T, E: From<StoreError>>(limit: Duration, work: impl Future<O
     tokio::time::timeout(limit, work).await.unwrap_or_else(|_| Err(late().into()))
 }
 
-async fn read(body: Body) -> StoreResult<bytes::Bytes> {
-    Ok(Limited::new(body, REPLY_LIMIT).collect().await.map_err(|error| unreachable(&*error))?.to_bytes())
+async fn read(body: Body) -> Result<Bytes, Failure> {
+    match Limited::new(body, REPLY_LIMIT).collect().await {
+        Ok(whole) => Ok(whole.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(Failure::TooLarge),
+        Err(error) => Err(unreachable(&*error).into()),
+    }
+}
+
+pub fn parse<T: DeserializeOwned>(reply: &[u8]) -> StoreResult<T> {
+    serde_json::from_slice(reply).map_err(|error| unreadable(&error))
 }
 
 pub fn unreachable(error: &(dyn Error + 'static)) -> StoreError {

@@ -1,4 +1,4 @@
-//! Leader election on a `coordination.k8s.io` Lease. Wall clocks are written for people and never compared.
+//! Leader election on a `coordination.k8s.io` Lease. No two machines' wall clocks are compared.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use super::{
     feed::Metadata,
 };
 use crate::{
-    store::{Standing, StoreError, StoreResult},
+    store::{Presence, Standing, StoreError, StoreResult},
     text::sanitize,
 };
 
@@ -47,6 +47,22 @@ struct Claim {
 struct Rival {
     version: String,
     expires: Instant,
+}
+
+/// Whether the Lease has a holder that renewed it in time. Both times come from the API server's clock.
+pub async fn presence(api: &Api, leases: Collection<'_>, name: &str) -> Option<Presence> {
+    let reply = match api.fetch(leases.get(&[name])).await.map_err(StoreError::from) {
+        Err(StoreError::NotFound) => return Some(Presence::Absent),
+        reply => reply.ok()?,
+    };
+    let Seat { metadata, spec } = api::parse(reply.body()).ok()?;
+    if spec.holder_identity.is_empty() {
+        return Some(Presence::Absent);
+    }
+    let now = jiff::fmt::rfc2822::parse(reply.headers().get(http::header::DATE)?.to_str().ok()?).ok()?.timestamp();
+    let renewed = metadata.managed_fields.iter().filter_map(|manager| manager.time).max()?;
+    let expired = now.duration_since(renewed).as_secs() > spec.lease_duration_seconds.into();
+    Some(if expired { Presence::Absent } else { Presence::Running })
 }
 
 pub struct Election<'a> {

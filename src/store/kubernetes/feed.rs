@@ -8,7 +8,10 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::{Deserialize, de::DeserializeOwned, de::IgnoredAny};
 use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
 use super::api::{self, Api, Call, Collection, Failure, Refusal, Resource};
 use crate::{
@@ -18,10 +21,15 @@ use crate::{
     store::{StoreError, StoreResult},
 };
 
-const PAGE_SIZE: &str = "250";
+/// In objects. A list starts with pages that can hold the largest leases, and fits their size to what it finds.
+const FIRST_PAGE_SIZE: usize = 16;
+const MAX_PAGE_SIZE: usize = 250;
+const PAGE_BYTES: usize = 4 << 20;
 /// We ask the server to end each watch this soon, so a longer silence means that the connection is dead.
 const WATCH_TIME: Duration = Duration::from_secs(20);
-const SILENCE_LIMIT: Duration = Duration::from_secs(25);
+/// The same after a failure, so that a quiet watch soon proves that it works again.
+const TRIAL_WATCH_TIME: Duration = Duration::from_secs(2);
+const SILENCE_MARGIN: Duration = Duration::from_secs(5);
 const EVENT_LIMIT: usize = 16 << 20;
 
 /// The metadata that we read from lists, bookmarks and our own plain objects.
@@ -31,7 +39,14 @@ pub struct Metadata {
     pub name: String,
     pub resource_version: String,
     pub annotations: std::collections::BTreeMap<String, String>,
+    pub managed_fields: Vec<FieldManager>,
     r#continue: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct FieldManager {
+    /// When it last changed the object, by the API server's clock.
+    pub time: Option<jiff::Timestamp>,
 }
 
 impl Metadata {
@@ -76,13 +91,46 @@ pub struct Feed {
     version: Version,
     watch: Option<Watch>,
     failures: u32,
+    broken_watches: watch::Sender<usize>,
+    outage: Option<Outage>,
+}
+
+/// Counts among the broken watches for as long as it exists.
+struct Outage(watch::Sender<usize>);
+
+impl Outage {
+    fn begin(count: &watch::Sender<usize>) -> Self {
+        count.send_modify(|count| *count += 1);
+        Self(count.clone())
+    }
+}
+
+impl Drop for Outage {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
+    }
 }
 
 impl Feed {
-    pub fn new(api: &Api, collection: Collection, selector: &'static str) -> Self {
+    pub fn new(
+        api: &Api,
+        collection: Collection,
+        selector: &'static str,
+        broken_watches: &watch::Sender<usize>,
+    ) -> Self {
         let Collection { resource, namespace } = collection;
         let namespace = namespace.map(str::to_owned);
-        Self { api: api.clone(), resource, namespace, selector, version: 0, watch: None, failures: 0 }
+        Self {
+            api: api.clone(),
+            resource,
+            namespace,
+            selector,
+            version: 0,
+            watch: None,
+            failures: 0,
+            broken_watches: broken_watches.clone(),
+            outage: None,
+        }
     }
 
     fn request(&self) -> Call {
@@ -92,10 +140,23 @@ impl Feed {
 
     /// Asks for no version, which makes the list a consistent read.
     pub async fn list<T: Watched>(&mut self, mut each: impl FnMut(T)) -> StoreResult<()> {
-        let mut place = String::new();
+        let (mut place, mut size) = (String::new(), FIRST_PAGE_SIZE);
         loop {
-            let call = self.request().query("limit", PAGE_SIZE).query("continue", &place);
-            let page: Page<T> = self.api.send(call).await?;
+            let call = self.request().query("limit", &size.to_string()).query("continue", &place);
+            let reply = match self.api.fetch(call).await {
+                Ok(reply) => reply.into_body(),
+                Err(failure) => {
+                    size = match failure {
+                        Failure::TooLarge if size > 1 => size.div_ceil(FIRST_PAGE_SIZE),
+                        // The server may have run out of time for a page that turned out large.
+                        Failure::Store(StoreError::Unavailable(_)) if size > FIRST_PAGE_SIZE => 1,
+                        failure => return Err(failure.into()),
+                    };
+                    continue;
+                }
+            };
+            size = (size * PAGE_BYTES / reply.len().max(1)).clamp(1, MAX_PAGE_SIZE.min(size * 4));
+            let page: Page<T> = api::parse(&reply)?;
             page.items.into_iter().for_each(&mut each);
             self.version = page.metadata.version();
             place = page.metadata.r#continue;
@@ -123,9 +184,14 @@ impl Feed {
                 Ok(Some(update)) => return Some(update),
                 Ok(None) => {}
                 Err(Failure::LostPlace) => return None,
-                Err(Failure::Store(error)) => {
-                    self.watch = None;
+                Err(failure) => {
+                    let error = StoreError::from(failure);
+                    let went_silent = self.watch.take().is_some_and(|watch| watch.opened.elapsed() > WATCH_TIME);
                     self.failures = self.failures.saturating_add(1);
+                    // One dropped connection is routine.
+                    if self.failures > 1 || went_silent {
+                        self.outage.get_or_insert_with(|| Outage::begin(&self.broken_watches));
+                    }
                     if self.failures.is_power_of_two() {
                         tracing::warn!(resource, %error, "the watch broke; resuming it");
                     }
@@ -143,10 +209,10 @@ impl Feed {
             return Ok(None);
         };
         let Some(line) = watch.line().await? else {
-            if watch.opened.elapsed() < WATCH_TIME / 2 {
+            if watch.opened.elapsed() < watch.time / 2 {
                 return Err(StoreError::Unavailable("the API server ended it early".into()).into());
             }
-            (self.watch, self.failures) = (None, 0);
+            (self.watch, self.failures, self.outage) = (None, 0, None);
             return Ok(None);
         };
         let event: WatchEvent = serde_json::from_slice(&line).map_err(|error| api::unreadable(&error))?;
@@ -162,7 +228,7 @@ impl Feed {
                 if kind == "DELETED" { Update::Deleted(object) } else { Update::Stored(object) }
             }
         };
-        self.failures = 0;
+        (self.failures, self.outage) = (0, None);
         Ok(Some(update))
     }
 
@@ -174,13 +240,19 @@ impl Feed {
                 return Err(Failure::LostPlace);
             }
         }
+        let time = if self.failures > 0 { TRIAL_WATCH_TIME } else { WATCH_TIME };
         let call = self
             .request()
             .query("watch", "true")
             .query("allowWatchBookmarks", "true")
             .query("resourceVersion", &self.version.to_string())
-            .query("timeoutSeconds", &WATCH_TIME.as_secs().to_string());
-        Ok(Watch { body: self.api.open(call).await?, unread: BytesMut::new(), opened: Instant::now() })
+            .query("timeoutSeconds", &time.as_secs().to_string());
+        Ok(Watch {
+            body: self.api.open(call).await?.into_body(),
+            unread: BytesMut::new(),
+            opened: Instant::now(),
+            time,
+        })
     }
 }
 
@@ -193,6 +265,8 @@ struct Watch {
     body: Body,
     unread: BytesMut,
     opened: Instant,
+    /// When we asked the server to end it.
+    time: Duration,
 }
 
 impl Watch {
@@ -207,7 +281,7 @@ impl Watch {
                 return Err(StoreError::Unavailable("a watch event is larger than the limit of 16 MiB".into()));
             }
             let frame = async { self.body.frame().await.transpose().map_err(|error| api::unreachable(&error)) };
-            match api::within(SILENCE_LIMIT, frame).await? {
+            match api::within(self.time + SILENCE_MARGIN, frame).await? {
                 Some(frame) => self.unread.extend_from_slice(&frame.into_data().unwrap_or_default()),
                 None => return Ok(None),
             }

@@ -2,6 +2,7 @@
 
 mod api;
 mod config_map;
+mod crd_check;
 mod election;
 mod feed;
 mod readiness;
@@ -23,7 +24,7 @@ use self::{
     feed::{Feed, Update, Watched},
 };
 use super::{
-    Change, DEFAULT_NAMESPACE, Event, LeaseStore, Snapshot, Standing, StoreError, StoreResult,
+    Change, DEFAULT_NAMESPACE, Event, LeaseStore, Presence, Snapshot, Standing, StoreError, StoreResult,
     format::{self, Scope},
 };
 use crate::{
@@ -37,6 +38,7 @@ pub struct Kubernetes {
     election_api: Api,
     settings: config::Kubernetes,
     scope: Scope,
+    broken_watches: watch::Sender<usize>,
 }
 
 impl Watched for Lease {
@@ -51,7 +53,13 @@ impl Kubernetes {
         let mut settings = settings.clone();
         settings.namespaces.sort();
         settings.namespaces.dedup();
-        Ok(Self { api: Api::new(client.clone())?, election_api: Api::new(client)?, settings, scope })
+        Ok(Self {
+            api: Api::new(client.clone())?,
+            election_api: Api::new(client)?,
+            settings,
+            scope,
+            broken_watches: watch::Sender::new(0),
+        })
     }
 
     fn leases<'a>(&self, namespace: &'a str) -> Collection<'a> {
@@ -72,9 +80,10 @@ impl Kubernetes {
     async fn list_all(&self) -> StoreResult<(Snapshot, Feed, Vec<Feed>)> {
         let mut snapshot = Snapshot::default();
         let guard_name = self.scope.guard_name();
-        let mut config_maps = Feed::new(&self.api, self.config_maps(), config_map::SELECTOR);
+        let mut config_maps = Feed::new(&self.api, self.config_maps(), config_map::SELECTOR, &self.broken_watches);
         config_maps.list(|map| snapshot.extend(config_map::change(Update::Stored(map), &guard_name))).await?;
-        let mut leases: Vec<_> = self.watched().map(|collection| Feed::new(&self.api, collection, "")).collect();
+        let mut leases: Vec<_> =
+            self.watched().map(|collection| Feed::new(&self.api, collection, "", &self.broken_watches)).collect();
         for feed in &mut leases {
             feed.list(|lease| snapshot.leases.push(lease)).await?;
         }
@@ -121,6 +130,10 @@ impl LeaseStore for Kubernetes {
         }
         // The first feed to lose its place ends them all.
         Ok((snapshot, futures::stream::select_all(feeds).scan((), |(), change| ready(change)).boxed()))
+    }
+
+    fn broken_watches(&self) -> watch::Receiver<usize> {
+        self.broken_watches.subscribe()
     }
 
     async fn get(&self, key: &LeaseKey) -> StoreResult<Option<Lease>> {
@@ -212,6 +225,11 @@ impl LeaseStore for Kubernetes {
         let leases = Resource::Elections.within(&self.settings.home_namespace);
         let (name, duration) = (self.scope.election_name(), self.settings.lease_duration);
         Election::new(&self.election_api, leases, name, duration, identity, standing).run(stop).await;
+    }
+
+    async fn daemon_presence(&self) -> Presence {
+        let leases = Resource::Elections.within(&self.settings.home_namespace);
+        election::presence(&self.api, leases, &self.scope.election_name()).await.unwrap_or(Presence::Unknown)
     }
 
     async fn problems(&self) -> Vec<String> {

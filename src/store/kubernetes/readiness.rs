@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::{
     Kubernetes,
-    api::{Collection, RBAC_REMEDY, Resource},
+    api::{Call, Collection, RBAC_REMEDY, Resource},
+    crd_check,
 };
 use crate::store::{StoreError, StoreResult};
 
@@ -39,6 +40,10 @@ impl Kubernetes {
                 Err(StoreError::Refused(problem)) => problems.push(problem),
                 outcome => drop(outcome?),
             }
+        }
+        // A cluster that does not show its schemas may still have a sound CRD.
+        if let Ok(openapi) = self.api.send(Call::openapi(self.settings.kind)).await {
+            problems.extend(crd_check::problem(self.settings.kind, &openapi));
         }
         Ok(problems)
     }

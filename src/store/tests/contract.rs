@@ -40,6 +40,7 @@ in_both_stores![
     finalizers_hold_a_deletion,
     the_release_of_the_last_finalizer_removes_the_lease,
     a_manifest_changes_only_what_manifests_have_set,
+    a_manifest_may_leave_the_host_out,
     what_the_crd_forbids_is_refused,
     one_of_many_claims_on_a_host_wins,
     a_record_is_changed_only_from_its_latest_version,
@@ -165,6 +166,15 @@ async fn a_manifest_changes_only_what_manifests_have_set(site: Site) {
     // As when the output of `kubectl get` is applied, and then the original file again.
     site.apply("a", json!({"metadata": {"finalizers": lease.meta.finalizers}})).await.unwrap();
     assert!(site.create("a").await.has_finalizer());
+}
+
+async fn a_manifest_may_leave_the_host_out(site: Site) {
+    let any_host = json!({"spec": {"externalHostID": null, "hostClass": null}});
+    let lease = site.apply("a", any_host.clone()).await.unwrap();
+    assert_eq!(lease.to_document()["spec"]["externalHostID"], "");
+    let assign = Edit::Assign { host_id: "node-1".into(), host_class: "redfish".into() };
+    let assigned = site.daemon.edit(&lease, &assign).await.unwrap();
+    assert_eq!(site.apply("a", any_host).await.unwrap().spec, assigned.spec);
 }
 
 async fn what_the_crd_forbids_is_refused(site: Site) {

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     config,
-    store::{Standing, format::Scope},
+    store::{Presence, Standing, format::Scope},
 };
 
 const SHORT: Duration = Duration::from_secs(3);
@@ -191,4 +191,27 @@ async fn each_shard_has_its_own_leader() {
     first.leads().await;
     Candidate::of_shard(&site, "b", LONG, Some("row-b")).await.leads().await;
     assert!(first.may_act());
+}
+
+#[tokio::test]
+async fn a_daemon_is_present_from_its_claim_until_it_resigns_or_its_claim_runs_out() {
+    let site = Site::kubernetes().await;
+    assert_eq!(site.person.daemon_presence().await, Presence::Absent);
+    let mut leader = Candidate::start(&site, "a", LONG).await;
+    leader.leads().await;
+    // As from a leader whose clock is far behind.
+    on_the_lease(&site, Method::PATCH, json!({"spec": {"renewTime": "2001-01-01T00:00:00.000000Z"}})).await;
+    assert_eq!(site.person.daemon_presence().await, Presence::Running);
+    assert_eq!(site.place.open(Some("row-b")).await.daemon_presence().await, Presence::Absent);
+    let cluster = Cluster::shared().await;
+    let stranger = cluster.kubeconfig(&cluster.url, "unknown");
+    assert_eq!(site.through(&stranger).await.daemon_presence().await, Presence::Unknown);
+    leader.resign().await;
+    assert_eq!(site.person.daemon_presence().await, Presence::Absent);
+
+    let mut next = Candidate::start(&site, "b", SHORT).await;
+    next.leads().await;
+    next.crash().await;
+    let absent = async || (site.person.daemon_presence().await == Presence::Absent).then_some(());
+    eventually("the claim to run out", absent).await;
 }

@@ -69,6 +69,14 @@ fn a_later_format_is_not_guessed_at() {
     assert!(format::decode_guard(&as_format(2, GUARD), 1).tripped);
 }
 
+#[test]
+fn a_guard_that_lacks_a_part_is_not_open() {
+    for body in [r#"{"v":1}"#, r#"{"v":1,"trippe":true,"recent":{}}"#, r#"{"v":1,"tripped":false}"#, "", "null"] {
+        assert!(format::decode_guard(body, 1).tripped, "{body}");
+    }
+    assert!(!format::decode_guard(&format::encode(&crate::lease::Guard::default()), 1).tripped);
+}
+
 /// Under another name, a dirty host would pass for a clean one, and two releases would each elect a leader.
 #[test]
 fn objects_keep_their_names() {

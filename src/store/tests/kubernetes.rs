@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     config,
-    lease::{Edit, Kind, LeaseKey, Phase, Request, Status},
+    lease::{Edit, HostRecord, Kind, LeaseKey, Phase, Request, Status},
     store::{
         StoreError,
         format::{Scope, record_name},
@@ -145,6 +145,21 @@ async fn damage_to_a_record_or_the_guard_frees_nothing() {
     let snapshot = site.daemon.list().await.unwrap();
     assert!(snapshot.guard.tripped && snapshot.records[0].unreadable && snapshot.records[0].host == "node-0");
     assert_eq!(site.daemon.get_record("node-0").await.unwrap().as_ref(), snapshot.records.first());
+    site.daemon.delete_record(&snapshot.records[0]).await.unwrap();
+    assert_eq!(site.daemon.get_record("node-0").await, Ok(None));
+}
+
+#[tokio::test]
+async fn large_objects_after_small_ones_are_listed_in_smaller_pages() {
+    let site = Site::kubernetes().await;
+    // Together, the large ones are more than one reply may be.
+    for (prefix, count, bytes) in [("a", 16, 1), ("b", 35, 1_000_000)] {
+        for n in 0..count {
+            let large = HostRecord { dirty: Some("x".repeat(bytes)), ..record(&format!("{prefix}{n}"), "a") };
+            site.daemon.put_record(&large).await.unwrap();
+        }
+    }
+    assert_eq!(site.daemon.list().await.unwrap().records.len(), 51);
 }
 
 /// Access reviews lag behind the roles that they read.
@@ -188,6 +203,27 @@ async fn each_thing_that_a_new_cluster_lacks_is_named_with_its_remedy() {
     assert_eq!(daemon.get(&key).await, Ok(None));
     assert_refused(daemon.delete(&key).await, "an operator's kubeconfig");
 
+    let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/hostleases.osac.openshift.io";
+    let sound = crate::store::crd::definition(Kind::HostLease)["spec"]["versions"][0].take();
+    let status =
+        |properties| json!({"schema": {"openAPIV3Schema": {"properties": {"status": {"properties": properties}}}}});
+    let jobs = json!({"items": {"properties": {"configVersion": null, "by": {"type": "string"}}, "required": ["by"]}});
+    for (change, words) in [
+        (status(json!({"jobs": null, "phase": {"enum": ["Ready", "Failed"]}})), "drops status.jobs, refuses"),
+        (status(json!({"jobs": jobs})), "requires status.jobs[].by, drops status.jobs[].configVersion:"),
+        (status(json!({"poweredOn": {"type": "string"}})), "gives status.poweredOn another type"),
+        (json!({"subresources": null}), "has no status subresource"),
+    ] {
+        let mut version = sound.clone();
+        json_patch::merge(&mut version, &change);
+        cluster.call(Method::PATCH, crd, &json!({"spec": {"versions": [version]}})).await;
+        until_problems(&daemon, &[words]).await;
+    }
+    let mut open = sound.clone();
+    open["schema"]["openAPIV3Schema"] = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    cluster.call(Method::PATCH, crd, &json!({"spec": {"versions": [open]}})).await;
+    until_problems(&daemon, &[]).await;
+
     cluster.kubectl(&["delete", "clusterrolebinding", "hostleased"]).await;
     let status = format!("no permission to patch hostleases/status in all namespaces: grant it with {GRANT}");
     until_problems(&daemon, &["get, list, watch, patch hostleases in", &status, "create events"]).await;
@@ -201,6 +237,15 @@ async fn each_thing_that_a_new_cluster_lacks_is_named_with_its_remedy() {
     let daemon = open_cluster(&narrow, None).await;
     until_problems(&daemon, &[]).await;
     assert!(daemon.follow().await.is_ok());
+}
+
+#[tokio::test]
+async fn a_crd_that_cannot_be_looked_at_is_no_problem() {
+    let cluster = Cluster::shared().await;
+    let (site, proxy) = (Site::within(cluster, Kind::BareMetalInstance).await, Proxy::start(cluster).await);
+    until_problems(&site.daemon, &[]).await;
+    proxy.refuse(Some(("/openapi", 403)));
+    until_problems(&site.through(&proxy.kubeconfig).await, &[]).await;
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ mod election;
 mod embedded;
 mod formats;
 mod kubernetes;
+mod state_dir;
 
 #[allow(dead_code, reason = "the end-to-end tests use the rest")]
 #[path = "../../../tests/e2e/support"]

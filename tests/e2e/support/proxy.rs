@@ -3,7 +3,10 @@
 use std::{
     error::Error,
     path::PathBuf,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use axum::body::Body;
@@ -36,6 +39,8 @@ struct Shared {
     http: reqwest::Client,
     down: watch::Sender<bool>,
     hook: Mutex<Option<Hook>>,
+    refusal: Mutex<Option<(&'static str, u16)>>,
+    refused: AtomicUsize,
     writes: Mutex<Vec<String>>,
 }
 
@@ -48,6 +53,8 @@ impl Proxy {
             http: cluster.client(),
             down: watch::Sender::new(false),
             hook: Mutex::default(),
+            refusal: Mutex::default(),
+            refused: AtomicUsize::new(0),
             writes: Mutex::default(),
         });
         let listener = tokio::spawn(shared.clone().accept(listener)).abort_handle();
@@ -57,6 +64,15 @@ impl Proxy {
     /// While down, it drops every connection, old or new.
     pub fn set_down(&self, down: bool) {
         self.shared.down.send_replace(down);
+    }
+
+    /// Answers each new request whose URL has these words with this status code.
+    pub fn refuse(&self, refusal: Option<(&'static str, u16)>) {
+        *self.shared.refusal.lock().unwrap() = refusal;
+    }
+
+    pub fn refused(&self) -> usize {
+        self.shared.refused.load(Ordering::Relaxed)
     }
 
     /// Awaits `hook` around each write. `false` drops the connection: before, the request is lost; after, the reply.
@@ -100,6 +116,11 @@ impl Shared {
     async fn forward(&self, request: Request<Incoming>) -> Result<Response<Body>, Box<dyn Error + Send + Sync>> {
         let (mut head, body) = request.into_parts();
         let (body, path) = (body.collect().await?.to_bytes(), head.uri.path());
+        if let Some((_, code)) = self.refusal.lock().unwrap().filter(|(words, _)| head.uri.to_string().contains(words))
+        {
+            self.refused.fetch_add(1, Ordering::Relaxed);
+            return Ok(Response::builder().status(code).body(Body::empty())?);
+        }
         let is_write = head.method != Method::GET && (path.starts_with(GROUP) || path.contains("/configmaps"));
         if is_write {
             self.writes.lock().unwrap().push(format!("{} {path}", head.method));
