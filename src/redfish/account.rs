@@ -11,7 +11,7 @@ use crate::{
     fault::{Fault, Reason},
 };
 
-/// Within `retry.stalled`. The strictest firmware locks an account, or blocks our address, at the third.
+/// Within `bmc.lockout_window`. The strictest firmware locks an account, or blocks our address, at the third.
 const MOST_REJECTIONS: usize = 2;
 /// How long after a success a password is taken to be still right.
 const PROOF_LASTS: Duration = Duration::from_secs(5);
@@ -86,18 +86,18 @@ impl Account {
     }
 
     pub fn was_rejected_lately(&self, policy: &RetryPolicy) -> bool {
-        self.rejections.last().is_some_and(|at| at.elapsed() < policy.stalled)
+        self.rejections.last().is_some_and(|at| at.elapsed() < policy.lockout_window)
     }
 
     /// Whether the password may be shown to the BMC now. If not, the last rejection stands.
     pub fn may_try(&mut self, policy: &RetryPolicy, patience: Patience) -> Result<(), Fault> {
-        self.rejections.retain(|at| at.elapsed() < policy.stalled);
+        self.rejections.retain(|at| at.elapsed() < policy.lockout_window);
         let Some(last) = self.rejections.last() else { return Ok(()) };
         let is_spent = self.rejections.len() >= MOST_REJECTIONS || patience == Patience::OneTry;
         // A rebooting BMC rejects a right password for a while, so such a password keeps its last try for later.
         let is_too_soon = self.was_ever_accepted()
             && self.rejections_in_a_row > 0
-            && last.elapsed() < policy.max.min(policy.stalled / 2);
+            && last.elapsed() < policy.max.min(policy.lockout_window / 2);
         self.last_rejection
             .as_deref()
             .filter(|_| is_spent || is_too_soon)

@@ -107,7 +107,7 @@ impl Turn {
         }
 
         let may_use_basic = self.line.access.auth == Auth::Auto;
-        let basic_until = Some(Instant::now() + policy.stalled);
+        let basic_until = Some(Instant::now() + policy.lockout_window);
         // If Basic was just rejected, it may be switched off, and the last try is better spent on a session.
         let may_stand_in = may_use_basic && !held.was_rejected_lately(&policy);
         match Refusal::of(&reply) {

@@ -31,11 +31,11 @@ async fn only_time_renews_the_tries() {
     rig.client.log_out().await;
     rig.client.reconfigure(&list(&[]), RETRY).await;
     rig.client.reconfigure(&list(&[&rig.host]), RETRY).await;
-    skip(RETRY.stalled / 2).await;
+    skip(RETRY.lockout_window / 2).await;
     fail_often(&rig).await;
     assert!(matches!(rig.client.reset(&rig.host, ResetKind::On, permitted()).await, Delivery::Refused(_)));
     assert_eq!(rig.bmc.counts().rejected_logins, 2);
-    skip(RETRY.stalled / 2).await;
+    skip(RETRY.lockout_window / 2).await;
     fail_often(&rig).await;
     assert_eq!(rig.bmc.counts().rejected_logins, 4);
 }

@@ -40,7 +40,8 @@ const RETRY: RetryPolicy = RetryPolicy {
     initial: Duration::from_millis(10),
     max: Duration::from_mins(1),
     stalled: Duration::from_mins(15),
-    lockout_window: Duration::from_mins(15),
+    // Long enough that a budget which followed `stalled` would be renewed halfway through it.
+    lockout_window: Duration::from_mins(40),
     duplicate_watch: Duration::from_mins(15),
 };
 
