@@ -64,7 +64,8 @@ spec:
             description: What the tenant wants.
             properties:
               externalHostID:
-                description: The server's `id` in the host list. Leave it empty to have one allocated.
+                default: ""
+                description: The server's `id` in the host list. Leave it out to have one allocated.
                 type: string
               externalHostName:
                 description: >-
@@ -173,7 +174,6 @@ spec:
                 type: string
             required:
             - hostType
-            - externalHostID
             - templateID
             type: object
           status:
