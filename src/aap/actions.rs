@@ -5,14 +5,16 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
+    TOKEN_VARIABLE,
     api::{Api, Root},
-    jobs::{self, COLLECTIONS, Row},
+    jobs::{COLLECTIONS, JobRow},
+    polling,
     reply::Reply,
     templates::launch_path,
 };
 use crate::{
     fault::{Delivery, Fault, Permit, Reason},
-    job::{JobProgress, Launched, Template},
+    job::{Launched, Template},
     text::sanitize,
 };
 
@@ -21,11 +23,12 @@ pub async fn launch(api: &Api, template: Template, variables: Value, permit: Per
         Ok(root) => root,
         Err(fault) => return Delivery::Refused(fault),
     };
+    let token = variables[TOKEN_VARIABLE].as_str().map(str::to_owned);
     let body = Value::from_iter([("extra_vars", variables)]);
     match api.post(&root, &launch_path(template), &body, permit).await {
         Delivery::Accepted(reply) => match launch_refusal(api, &reply) {
             Some(fault) => Delivery::Refused(fault),
-            None => launched(api, &root, &reply).map_or_else(Delivery::Unknown, Delivery::Accepted),
+            None => launched(api, &root, &reply, token).map_or_else(Delivery::Unknown, Delivery::Accepted),
         },
         Delivery::Refused(fault) => Delivery::Refused(fault),
         Delivery::Unknown(fault) => Delivery::Unknown(fault),
@@ -33,15 +36,16 @@ pub async fn launch(api: &Api, template: Template, variables: Value, permit: Per
     }
 }
 
-fn launched(api: &Api, root: &Root, reply: &Reply) -> Result<Launched, Fault> {
+fn launched(api: &Api, root: &Root, reply: &Reply, token: Option<String>) -> Result<Launched, Fault> {
     #[derive(Deserialize)]
-    struct Receipt {
+    struct Acceptance {
         #[serde(default)]
         ignored_fields: Value,
     }
-    let ignored = &reply.json::<Receipt>()?.ignored_fields["extra_vars"];
+    let ignored = &reply.json::<Acceptance>()?.ignored_fields["extra_vars"];
     let variables_ignored = !ignored.is_null() && *ignored != json!({});
-    Ok(Launched { job: reply.json::<Row>()?.report(api, root), variables_ignored })
+    let token = token.filter(|_| ignored.get(TOKEN_VARIABLE).is_none());
+    Ok(Launched { job: reply.json::<JobRow>()?.report(api, root, token), variables_ignored })
 }
 
 /// `Some` only where the reply proves that no job was made.
@@ -113,9 +117,9 @@ fn cancel_refusal(reply: &Reply) -> Fault {
 
 /// AAP refuses to cancel a job that has ended just as it refuses one that is not ours, so only the status can tell.
 async fn judge_refusal(api: &Api, id: u64, refusal: Fault) -> Delivery {
-    match jobs::poll(api, &[id]).await.map(|reports| reports.first().map(|report| report.progress)) {
-        Ok(Some(progress)) if !progress.is_active() && progress != JobProgress::Hidden => Delivery::Accepted(()),
-        Ok(_) => Delivery::Refused(refusal),
+    match polling::has_ended(api, id).await {
+        Ok(true) => Delivery::Accepted(()),
+        Ok(false) => Delivery::Refused(refusal),
         Err(fault) => Delivery::Refused(fault),
     }
 }

@@ -1,6 +1,9 @@
 //! Finds the API from any usual URL, and makes requests below its root.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use http::StatusCode;
 use serde::Deserialize;
@@ -21,6 +24,8 @@ pub type Query<'a> = [(&'a str, &'a str)];
 
 pub struct Api {
     pub transport: Transport,
+    /// A list of jobs has come without their variables.
+    pub lean_lists: AtomicBool,
     /// The configured URL, without credentials, query or fragment.
     url: Url,
     root: SharedAnswer<Arc<Root>>,
@@ -71,7 +76,12 @@ impl Api {
         let origin = Url::parse(&access.url.origin().ascii_serialization())
             .map_err(|_| Fault::new(Reason::AapNotConfigured, "aap.url must begin with https:// or http://."))?;
         let url = with_path(&origin, access.url.path());
-        Ok(Self { transport: Transport::new(access)?, url, root: SharedAnswer::new(Duration::MAX) })
+        Ok(Self {
+            transport: Transport::new(access)?,
+            lean_lists: false.into(),
+            url,
+            root: SharedAnswer::new(Duration::MAX),
+        })
     }
 
     pub async fn root(&self) -> Result<Arc<Root>, Fault> {

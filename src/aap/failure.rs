@@ -1,21 +1,18 @@
 //! Says in one line why a job failed.
 
-use http::StatusCode;
-use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
     api::{Api, Query},
-    jobs::{self, Lookup, Row, Variables},
+    jobs::{self, EVENT_PATIENCE, JobRow, Lookup},
     reply::Page,
     transport::redact,
+    workflow::{self, Step},
 };
-use crate::{fault::Fault, text::sanitize};
+use crate::{fault::Fault, job::JobProgress, text::sanitize};
 
-/// A job whose node was lost never gets all of its events.
-const EVENT_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
-const DEEPEST_WORKFLOW: usize = 4;
+const MAX_DEPTH: usize = 4;
 
 /// The last one, because a failure that the playbook rescued matches too.
 const LAST_FAILED_EVENT: &Query = &[
@@ -39,29 +36,9 @@ struct Event {
     event_data: Value,
 }
 
-#[derive(Deserialize)]
-struct Node {
-    summary_fields: NodeSummary,
-}
-
-#[derive(Deserialize)]
-struct NodeSummary {
-    job: Option<Step>,
-}
-
-/// A job that a workflow ran.
-#[derive(Deserialize)]
-struct Step {
-    id: u64,
-    name: String,
-    status: String,
-    #[serde(rename = "type")]
-    kind: String,
-}
-
 pub async fn describe(api: &Api, mut id: u64) -> Result<Option<String>, Fault> {
     let (mut parts, mut launch_token) = (Vec::new(), None);
-    for _ in 0..DEEPEST_WORKFLOW {
+    for _ in 0..MAX_DEPTH {
         let reply = match jobs::look_up(api, id).await? {
             Lookup::Found(reply) => reply,
             Lookup::Hidden => {
@@ -73,21 +50,24 @@ pub async fn describe(api: &Api, mut id: u64) -> Result<Option<String>, Fault> {
                 break;
             }
         };
-        let (row, details): (Row, Details) = (reply.json()?, reply.json()?);
-        launch_token = launch_token.or_else(|| reply.json::<Variables>().ok()?.launch_token().ok()?);
+        let (row, details): (JobRow, Details) = (reply.json()?, reply.json()?);
+        launch_token = launch_token.or_else(|| row.launch_token().ok()?);
+        let called_successful = row.progress() == JobProgress::Succeeded;
         if !row.is_workflow() {
+            if called_successful {
+                break;
+            }
             let Some(cause) = job_cause(api, &row, &details).await? else { return Ok(None) };
             parts.push(cause);
             break;
         }
         let Some(step) = failed_step(api, id).await? else {
-            parts.push(platform_fault(&row, &details).unwrap_or_else(|| "AAP names no failed step".into()));
+            let cause = platform_fault(&row, &details).unwrap_or_else(|| "AAP names no failed step".into());
+            parts.extend((!called_successful).then_some(cause));
             break;
         };
-        let outcome = if step.status == "canceled" { "was cancelled" } else { "failed" };
-        parts.push(format!("Workflow step \"{}\" {outcome}", step.name));
-        // Approvals and project or inventory updates have no tasks of ours.
-        if step.status == "canceled" || !matches!(step.kind.as_str(), "job" | "workflow_job") {
+        parts.push(step.ending());
+        if step.status == "canceled" || !step.runs_playbooks() {
             break;
         }
         id = step.id;
@@ -97,15 +77,16 @@ pub async fn describe(api: &Api, mut id: u64) -> Result<Option<String>, Fault> {
 }
 
 /// `None` while it is worth waiting for events.
-async fn job_cause(api: &Api, row: &Row, details: &Details) -> Result<Option<String>, Fault> {
+async fn job_cause(api: &Api, row: &JobRow, details: &Details) -> Result<Option<String>, Fault> {
     if let Some(fault) = platform_fault(row, details) {
         return Ok(Some(fault));
     }
-    let is_recent = row.finished().is_none_or(|end| Timestamp::now().duration_since(end) < EVENT_PATIENCE);
+    let is_recent = row.age().is_none_or(|age| age < EVENT_PATIENCE);
     if details.event_processing_finished == Some(false) && is_recent {
         return Ok(None);
     }
-    let events = readable::<Event>(api, &format!("jobs/{}/job_events/", row.id), LAST_FAILED_EVENT).await?;
+    let reply = api.get(&format!("jobs/{}/job_events/", row.id), LAST_FAILED_EVENT).await?;
+    let events = reply.json_if_visible::<Page<Event>>()?.map(|page| page.results);
     Ok(Some(match events.as_deref() {
         Some([event, ..]) => event.describe(),
         Some([]) => "AAP names no failed task; see the job's output".into(),
@@ -114,7 +95,7 @@ async fn job_cause(api: &Api, row: &Row, details: &Details) -> Result<Option<Str
 }
 
 /// AAP fills these in for its own faults, and leaves them empty when a task fails.
-fn platform_fault(row: &Row, details: &Details) -> Option<String> {
+fn platform_fault(row: &JobRow, details: &Details) -> Option<String> {
     let explanation = row.job_explanation.as_deref().map(str::trim).filter(|text| !text.is_empty());
     let exception = details.result_traceback.as_deref().and_then(last_line);
     let texts: Vec<_> = explanation.into_iter().chain(exception).collect();
@@ -122,17 +103,11 @@ fn platform_fault(row: &Row, details: &Details) -> Option<String> {
 }
 
 /// The last step that failed by itself, else one that was cancelled.
-async fn failed_step(api: &Api, workflow: u64) -> Result<Option<Step>, Fault> {
-    let query = [("job__failed", "true"), ("page_size", "200")];
-    let nodes = readable::<Node>(api, &format!("workflow_jobs/{workflow}/workflow_nodes/"), &query).await?;
+async fn failed_step(api: &Api, id: u64) -> Result<Option<Step>, Fault> {
+    let nodes = workflow::nodes(api, &format!("workflow_jobs/{id}/")).await?;
     let steps = nodes.into_iter().flatten().filter_map(|node| node.summary_fields.job);
-    Ok(steps.max_by_key(|step| (step.status != "canceled", step.id)))
-}
-
-/// `None` if the list is forbidden to us.
-async fn readable<T: DeserializeOwned>(api: &Api, path: &str, query: &Query<'_>) -> Result<Option<Vec<T>>, Fault> {
-    let reply = api.get(path, query).await?;
-    if reply.status == StatusCode::FORBIDDEN { Ok(None) } else { Ok(Some(reply.json::<Page<T>>()?.results)) }
+    let failed = steps.filter(|step| matches!(step.status.as_str(), "failed" | "error" | "canceled"));
+    Ok(failed.max_by_key(|step| (step.status != "canceled", step.id)))
 }
 
 impl Event {

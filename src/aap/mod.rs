@@ -4,12 +4,17 @@ mod actions;
 mod api;
 mod failure;
 mod jobs;
+mod polling;
+mod proof;
 mod reply;
 mod shared;
 mod templates;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod workflow;
+
+use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use serde::Deserialize;
@@ -26,6 +31,11 @@ use crate::{
 /// The launch variable by which a job is found again.
 pub const TOKEN_VARIABLE: &str = "hostleased_launch_token";
 
+/// What one look at a job gave. `None` if it was not enough to tell.
+pub type Answer = Result<Option<JobReport>, Fault>;
+/// By job id.
+pub type Answers = BTreeMap<u64, Answer>;
+
 /// Each call has a deadline, and its future may be dropped at any point.
 #[async_trait]
 pub trait Aap: Send + Sync {
@@ -38,10 +48,22 @@ pub trait Aap: Send + Sync {
     /// Every original launch of a template above `floor` that carries a token, lowest id first. All or nothing.
     async fn search(&self, template: u64, floor: u64) -> Result<Vec<FoundJob>, Fault>;
 
-    /// Reports on any number of jobs, in batches. One left out could not be judged this time.
+    /// Reports on any number of jobs. One left out could not be judged this time.
+    ///
+    /// A job has succeeded only if it did some work. The reports of a launch and a search only repeat AAP's word.
     async fn poll(&self, ids: &[u64]) -> Result<Vec<JobReport>, Fault>;
 
-    /// The failed task and its error, quoted. `None` while AAP is still storing the job's events.
+    /// The first half of a poll, for a caller that cannot wait for the slowest job: what AAP's list alone can tell.
+    async fn list(&self, ids: &[u64]) -> Result<Answers, Fault> {
+        Ok(self.poll(ids).await?.into_iter().map(|report| (report.id, Ok(Some(report)))).collect())
+    }
+
+    /// The second half, for a job of which the list could not tell.
+    async fn examine(&self, id: u64) -> Answer {
+        Ok(self.poll(&[id]).await?.pop())
+    }
+
+    /// The failed task and its error, or nothing if none failed. `None` while AAP is still storing the job's events.
     async fn failure(&self, id: u64) -> Result<Option<String>, Fault>;
 
     /// Cancels a job of either kind. One that has already ended counts as accepted.
@@ -79,8 +101,8 @@ impl Client {
     }
 
     /// What is amiss with a template that can be launched all the same.
-    pub async fn template_warning(&self, name: &str) -> Result<Option<String>, Fault> {
-        Ok(self.templates.check(&self.api, name).await?.warning)
+    pub async fn template_warnings(&self, name: &str) -> Result<Vec<String>, Fault> {
+        Ok(self.templates.check(&self.api, name).await?.warnings)
     }
 }
 
@@ -103,7 +125,15 @@ impl Aap for Client {
     }
 
     async fn poll(&self, ids: &[u64]) -> Result<Vec<JobReport>, Fault> {
-        jobs::poll(&self.api, ids).await
+        polling::poll(&self.api, ids).await
+    }
+
+    async fn list(&self, ids: &[u64]) -> Result<Answers, Fault> {
+        polling::list(&self.api, ids).await
+    }
+
+    async fn examine(&self, id: u64) -> Answer {
+        polling::examine(&self.api, id).await
     }
 
     async fn failure(&self, id: u64) -> Result<Option<String>, Fault> {

@@ -43,6 +43,15 @@ impl Reply {
         })
     }
 
+    /// `None` if the API says that there is no such thing, or that we may not see it.
+    pub fn json_if_visible<T: DeserializeOwned>(&self) -> Result<Option<T>, Fault> {
+        if self.api_says(StatusCode::FORBIDDEN) || self.api_says(StatusCode::NOT_FOUND) {
+            Ok(None)
+        } else {
+            self.json().map(Some)
+        }
+    }
+
     /// The body of an error that the API itself wrote. A proxy's is not a JSON object.
     pub fn api_error(&self) -> Option<Map<String, Value>> {
         self.body

@@ -1,7 +1,7 @@
 //! Finds a template by name and checks that a launch would run it with our variables.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering},
@@ -11,7 +11,7 @@ use std::{
 
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{api::Api, jobs, reply::Page, shared::SharedAnswer};
+use super::{api::Api, jobs, reply::Page, shared::SharedAnswer, workflow};
 use crate::{
     fault::{Fault, Reason},
     job::Template,
@@ -35,7 +35,7 @@ struct Slot {
 #[derive(Clone)]
 pub struct Checked {
     pub template: Template,
-    pub warning: Option<String>,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -44,6 +44,10 @@ struct Row {
     #[serde(rename = "type")]
     kind: String,
     allow_simultaneous: Option<bool>,
+    job_type: Option<String>,
+    limit: Option<String>,
+    job_tags: Option<String>,
+    skip_tags: Option<String>,
     #[serde(default)]
     summary_fields: Summary,
 }
@@ -78,9 +82,8 @@ impl Templates {
         let new_slot = || Arc::new(Slot { answer: SharedAnswer::new(LIFETIME), warned: AtomicBool::new(false) });
         let slot = self.slots().entry(name.to_owned()).or_insert_with(new_slot).clone();
         let checked = slot.answer.get(|| self.fetch(api, name)).await?;
-        let warned = slot.warned.swap(checked.warning.is_some(), Ordering::Relaxed);
-        if let Some(warning) = checked.warning.as_ref().filter(|_| !warned) {
-            tracing::warn!("{warning}");
+        if !slot.warned.swap(!checked.warnings.is_empty(), Ordering::Relaxed) {
+            checked.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         }
         Ok(checked)
     }
@@ -106,9 +109,16 @@ impl Templates {
         if let Some(obstacle) = needs.obstacle() {
             return Err(unusable(name, &obstacle));
         }
-        let warning = (row.allow_simultaneous == Some(false))
-            .then(|| about(name, "runs one job at a time, so hosts will queue. Turn on Concurrent jobs in it."));
-        Ok(Checked { template: Template { floor: jobs::latest_id(api, row.id).await?, ..template }, warning })
+        if row.job_type.as_deref() == Some("check") {
+            return Err(unusable(name, "runs in check mode, which changes nothing. Set its job type to Run."));
+        }
+        if template.workflow
+            && let Some(obstacle) = workflow_obstacle(api, row.id).await?
+        {
+            return Err(unusable(name, &obstacle));
+        }
+        let warnings = row.warnings().map(|problem| about(name, problem)).collect();
+        Ok(Checked { template: Template { floor: jobs::latest_id(api, row.id).await?, ..template }, warnings })
     }
 
     async fn find(&self, api: &Api, name: &str) -> Result<Row, Fault> {
@@ -129,6 +139,59 @@ impl Templates {
         let remedy = if self.organization.is_some() { "Rename one." } else { "Set aap.organization, or rename one." };
         Err(unusable(name, &format!("shares its name with another. {remedy}")))
     }
+}
+
+impl Row {
+    fn warnings(&self) -> impl Iterator<Item = &'static str> {
+        // Whether these match anything shows only when the job runs.
+        let narrowed =
+            [&self.limit, &self.job_tags, &self.skip_tags].into_iter().flatten().any(|text| !text.is_empty());
+        let warnings = [
+            (
+                self.allow_simultaneous == Some(false),
+                "runs one job at a time, so hosts will queue. Turn on Concurrent jobs in it.",
+            ),
+            (narrowed, "has a limit or tags, so its jobs may leave work undone. Remove them unless you need them."),
+        ];
+        warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning))
+    }
+}
+
+/// What would keep a workflow from doing its work. Whatever is hidden from us is left for its jobs to show.
+async fn workflow_obstacle(api: &Api, id: u64) -> Result<Option<String>, Fault> {
+    let (mut unread, mut seen, mut steps, mut may_work) = (vec![id], BTreeSet::from([id]), 0, false);
+    while let Some(id) = unread.pop() {
+        let Some(nodes) = workflow::nodes(api, &format!("workflow_job_templates/{id}/")).await? else {
+            may_work = true;
+            continue;
+        };
+        steps += nodes.len();
+        if steps > workflow::MAX_STEPS {
+            return Err(workflow::too_large());
+        }
+        for node in nodes {
+            let Some(step) = node.summary_fields.unified_job_template else { continue };
+            if step.unified_job_type == "workflow_job" && seen.insert(step.id) {
+                unread.push(step.id);
+            } else if step.unified_job_type == "job" {
+                may_work = true;
+                let job_type = match node.job_type.filter(|job_type| !job_type.is_empty()) {
+                    None => job_type(api, step.id).await?,
+                    overridden => overridden,
+                };
+                if job_type.as_deref() == Some("check") {
+                    let step = sanitize(&step.name);
+                    return Ok(Some(format!("runs the step \"{step}\" in check mode. Set its job type to Run.")));
+                }
+            }
+        }
+    }
+    Ok((!may_work).then(|| "is a workflow with no step that runs a playbook. Add one.".into()))
+}
+
+async fn job_type(api: &Api, template: u64) -> Result<Option<String>, Fault> {
+    let row = api.get(&format!("job_templates/{template}/"), &[]).await?.json_if_visible::<Row>()?;
+    Ok(row.and_then(|row| row.job_type))
 }
 
 impl Needs {

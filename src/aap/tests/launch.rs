@@ -21,7 +21,8 @@ async fn the_variables_arrive_as_they_are() {
 #[tokio::test]
 async fn a_job_queued_without_the_variables_is_reported() {
     let rig = Rig::with(|options| options.templates[0].flaw = Some(Flaw::NoVariablePrompt)).await;
-    assert!(accepted(rig.try_launch().await).variables_ignored);
+    let launched = accepted(rig.try_launch().await);
+    assert!(launched.variables_ignored && launched.job.token.is_none());
 }
 
 #[tokio::test]

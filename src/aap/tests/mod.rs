@@ -5,6 +5,7 @@ mod connection;
 mod failure;
 mod launch;
 mod polling;
+mod proof;
 mod search;
 mod templates;
 

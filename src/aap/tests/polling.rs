@@ -37,8 +37,7 @@ async fn only_a_known_final_status_ends_a_job() {
         ("error", JobProgress::Failed),
         ("canceled", JobProgress::Canceled),
     ] {
-        let row =
-            json!({"id": 1, "type": "job", "status": status, "failed": true, "started": "", "job_explanation": null});
+        let row = json!({"id": 1, "type": "job", "status": status, "failed": true, "started": "", "extra_vars": "", "job_explanation": null});
         rig.answer("unified_jobs", page_of(json!([row])));
         assert_eq!(rig.progress(1).await, progress, "{status}");
     }
@@ -55,6 +54,8 @@ async fn a_hundred_ids_go_in_each_request_and_a_bad_batch_costs_only_its_own() {
     rig.answer("id__in=1%2C", proxy_error(502));
     let reported = BTreeSet::from_iter(rig.client.poll(&ids).await.unwrap().iter().map(|report| report.id));
     assert_eq!(Vec::from_iter(reported), ids[100..]);
+    let answers = rig.client.list(&ids).await.unwrap();
+    assert!(ids[..100].iter().all(|id| answers[id].is_err()), "their leases are to hear of it");
 }
 
 #[tokio::test]
@@ -100,10 +101,42 @@ async fn nothing_but_the_api_itself_can_say_that_a_job_is_gone() {
 }
 
 #[tokio::test]
-async fn a_mass_purge_is_looked_into_a_part_at_a_time() {
+async fn a_list_leaves_absent_jobs_to_be_examined() {
     let rig = Rig::new().await;
-    let (reports, reads) = rig.reads(rig.client.poll(&Vec::from_iter(1..=1000))).await;
-    let reports = reports.unwrap();
-    assert!(reports.len() == 48 && reports.iter().all(|report| report.progress == JobProgress::Purged));
-    assert_eq!(reads, 1 + 10 + 2 * 48);
+    let (answers, reads) = rig.reads(rig.client.list(&Vec::from_iter(1..=1000))).await;
+    assert!(answers.unwrap().into_values().eq(vec![Ok(None); 1000]));
+    assert_eq!(reads, 1 + 10);
+}
+
+#[tokio::test]
+async fn every_report_has_the_token_that_its_job_carries() {
+    for lean_lists in [false, true] {
+        let rig = Rig::with(|options| options.lean_lists = lean_lists).await;
+        let ours = accepted(rig.try_launch().await).job;
+        let strangers = accepted(rig.client.launch(TEMPLATE, json!({}), permitted()).await).job;
+        assert_eq!((ours.token.as_deref(), strangers.token.as_deref()), (Some("token-1"), None));
+        let tokens = async || {
+            let reports = rig.client.poll(&[ours.id, strangers.id]).await.unwrap();
+            BTreeSet::from_iter(reports.into_iter().map(|report| (report.id, report.token)))
+        };
+        let expected = BTreeSet::from([(ours.id, ours.token.clone()), (strangers.id, None)]);
+        assert_eq!(tokens().await, expected);
+        assert_eq!(rig.reads(tokens()).await.1, 1);
+        assert_eq!(rig.client.search(TEMPLATE.id, 0).await.unwrap()[0].job, ours);
+
+        rig.answer("include=", api_error(400));
+        assert_eq!(tokens().await, expected, "from each job's own URL");
+        rig.aap.finish(ours.id);
+        assert_eq!(tokens().await, expected);
+    }
+}
+
+#[tokio::test]
+async fn variables_that_cannot_be_read_are_not_taken_for_none() {
+    let rig = Rig::new().await;
+    for variables in [json!(null), json!("hostleased_launch_token: yaml")] {
+        let job = json!({"id": 1, "type": "job", "status": "running", "extra_vars": variables});
+        rig.answer("/jobs/1/", Reply::new(200, job));
+        assert_fault(&rig.client.examine(1).await.unwrap_err(), Reason::AapUnreachable, "cannot be read");
+    }
 }

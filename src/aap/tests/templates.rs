@@ -50,6 +50,10 @@ async fn each_flaw_is_named_with_its_remedy_until_it_is_mended() {
         (TemplateKind::Job, Flaw::PasswordRequired, "asks for become_password"),
         (TemplateKind::Job, Flaw::NoInventory, "no inventory"),
         (TemplateKind::Workflow, Flaw::NodeMissing, "remove those nodes"),
+        (TemplateKind::Job, Flaw::CheckMode, "check mode"),
+        (TemplateKind::Sliced, Flaw::CheckMode, "check mode"),
+        (TemplateKind::Workflow, Flaw::CheckMode, "-step\" in check mode"),
+        (TemplateKind::Workflow, Flaw::NoStep, "no step"),
     ] {
         let rig = Rig::of_kind(kind).await;
         rig.aap.configure(|options| options.templates[0].flaw = Some(flaw));
@@ -60,11 +64,40 @@ async fn each_flaw_is_named_with_its_remedy_until_it_is_mended() {
 }
 
 #[tokio::test]
-async fn one_job_at_a_time_is_only_a_warning() {
-    let rig = Rig::with(|options| options.templates[0].flaw = Some(Flaw::Serial)).await;
-    rig.launch("h1").await;
-    assert!(rig.client.template_warning(CREATE).await.unwrap().unwrap().contains("Concurrent jobs"));
-    assert_eq!(rig.client.template_warning("osac-delete-host-lease").await, Ok(None));
+async fn what_may_be_meant_is_only_a_warning() {
+    for (flaw, says) in [(Flaw::Serial, "Concurrent jobs"), (Flaw::Limited, "a limit or tags")] {
+        let rig = Rig::with(|options| options.templates[0].flaw = Some(flaw)).await;
+        rig.launch("h1").await;
+        assert!(rig.client.template_warnings(CREATE).await.unwrap().concat().contains(says));
+        assert_eq!(rig.client.template_warnings("osac-delete-host-lease").await, Ok(vec![]));
+    }
+}
+
+#[tokio::test]
+async fn a_workflow_is_refused_only_for_what_can_be_seen_of_its_steps() {
+    let mut rig = Rig::of_kind(TemplateKind::Workflow).await;
+    let empty = sim::Template { kind: TemplateKind::Workflow, flaw: Some(Flaw::NoStep), ..sim::Template::new(9, "e") };
+    rig.aap.configure(|options| options.templates.push(empty));
+    let node = |id: u64, kind: &str, job_type: Option<&str>| {
+        let template = json!({"id": id, "name": "S", "unified_job_type": kind});
+        page_of(json!([{"job_type": job_type, "summary_fields": {"unified_job_template": template}}]))
+    };
+    for (nodes, problem) in [
+        (node(1001, "job", Some("check")), Some("check mode")),
+        (node(7, "workflow_approval", None), Some("no step")),
+        (node(9, "workflow_job", None), Some("no step")),
+        (node(1, "workflow_job", None), Some("no step")),
+        (node(77, "workflow_job", None), None),
+        (node(77, "job", None), None),
+        (api_error(403), None),
+    ] {
+        rig.reconfigure(|_| {});
+        rig.answer("/1/workflow_nodes", nodes);
+        match (rig.client.template(CREATE).await, problem) {
+            (Err(fault), Some(problem)) => assert_fault(&fault, Reason::TemplateUnusable, problem),
+            (checked, _) => assert!(checked.is_ok() && problem.is_none(), "{checked:?}"),
+        }
+    }
 }
 
 #[tokio::test]

@@ -26,9 +26,9 @@ async fn check_aap(access: &AapAccess, jobs: &JobPolicy) -> Result<Vec<ServiceRe
 
 async fn check_template(client: &aap::Client, template: &str) -> ServiceReport {
     let name = format!("template {template}");
-    match client.template_warning(template).await {
-        Ok(None) => fine(&name, "can be launched".into()),
-        Ok(Some(warning)) => fine(&name, format!("can be launched, with a warning: {warning}")),
+    match client.template_warnings(template).await {
+        Ok(warnings) if warnings.is_empty() => fine(&name, "can be launched".into()),
+        Ok(warnings) => fine(&name, format!("can be launched, with a warning: {}", warnings.join(" "))),
         Err(fault) => failed(&name, &fault),
     }
 }

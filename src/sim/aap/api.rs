@@ -74,19 +74,33 @@ fn read(state: &State, request: &Request, parts: &[&str], id: u64) -> Outcome<St
         ["unified_job_templates"] => list_templates(state, request),
         ["unified_jobs"] => list_jobs(state, request),
         [collection, _, "launch"] => Ok(bodies::launch_needs(template(state, collection, id)?).to_string()),
+        ["job_templates", _] => {
+            let step = options.templates.iter().map(Template::step).find(|step| step.id == id).ok_or_else(not_found)?;
+            options
+                .children_readable
+                .then(|| bodies::template_row(&step, options.root()).to_string())
+                .ok_or_else(forbidden)
+        }
+        ["workflow_job_templates", _, "workflow_nodes"] => {
+            let workflow = template(state, "workflow_job_templates", id)?;
+            let node = (!workflow.has(Flaw::NoStep)).then(|| bodies::template_node(&workflow.step()));
+            paged(state, request, &[], Vec::from_iter(node), Value::to_string)
+        }
         [collection, _] => {
             let entry = job(state, collection, id)?;
-            Ok(bodies::job_row(entry, options.root(), Some(&bodies::job_details(entry, options.events_lag))))
+            let more = [bodies::bulky_members(entry), bodies::job_details(entry, options.events_lag)];
+            Ok(bodies::job_row(entry, options.root(), &more))
         }
         ["jobs", _, "job_events"] => {
-            let mut events = bodies::failure_events(job(state, "jobs", id)?);
+            let events_of =
+                if request.query.contains_key("failed") { bodies::failure_events } else { bodies::ok_events };
+            let mut events = events_of(job(state, "jobs", id)?);
             events.retain(|_| !options.events_lag);
-            paged(state, request, &["failed", "event__in"], events, Value::to_string)
+            paged(state, request, &["failed", "event", "event__in"], events, Value::to_string)
         }
         ["workflow_jobs", _, "workflow_nodes"] => {
             let child = job(state, "workflow_jobs", id)?.child.map(|child| &state.jobs.by_id[&child]);
-            let failed = child.filter(|child| !child.job.status.is_active() && child.job.status != Status::Successful);
-            paged(state, request, &["job__failed"], Vec::from_iter(failed.map(bodies::workflow_node)), Value::to_string)
+            paged(state, request, &[], Vec::from_iter(child.map(bodies::workflow_node)), Value::to_string)
         }
         _ => Err(not_found()),
     }
@@ -151,8 +165,11 @@ fn list_jobs(state: &State, request: &Request) -> Outcome<String> {
             && template.is_none_or(|id| id == entry.template_id)
             && request.allows("launch_type", entry.launch_type)
     });
-    paged(state, request, &["id__in", "id__gt", "unified_job_template", "launch_type"], found, |entry| {
-        bodies::job_row(entry, state.options.root(), None)
+    let mut filters = vec!["id__in", "id__gt", "unified_job_template", "launch_type"];
+    filters.extend(state.options.lean_lists.then_some("include"));
+    let is_whole = !state.options.lean_lists || request.query.contains_key("include");
+    paged(state, request, &filters, found, |entry| {
+        bodies::job_row(entry, state.options.root(), is_whole.then(|| bodies::bulky_members(entry)).as_slice())
     })
 }
 
@@ -201,7 +218,9 @@ async fn launch(shared: &Arc<Shared>, collection: &str, id: u64, body: &[u8]) ->
     let row = {
         let State { options, jobs, .. } = &mut *shared.state();
         jobs.create(id, &template, &variables, options.root());
-        let row = bodies::job_row(&jobs.by_id[&id], options.root(), Some(&json!({"ignored_fields": ignored})));
+        let entry = &jobs.by_id[&id];
+        let row =
+            bodies::job_row(entry, options.root(), &[bodies::bulky_members(entry), json!({"ignored_fields": ignored})]);
         if let Some(duration) = options.job_duration {
             jobs.start(id);
             later(shared, duration, move |jobs| jobs.finish(id));

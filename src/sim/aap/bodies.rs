@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::{Failure, Flaw, Job, Status, Template, TemplateKind, jobs::Entry};
+use super::{Failure, Flaw, Job, Status, Template, TemplateKind, Work, jobs::Entry};
 
 pub const USER: &str = "hostleased";
 
@@ -51,7 +51,18 @@ pub fn template_row(template: &Template, root: &str) -> Value {
         },
         "ask_variables_on_launch": !template.has(Flaw::NoVariablePrompt),
         "allow_simultaneous": !template.has(Flaw::Serial),
+        "job_type": (template.kind != TemplateKind::Workflow).then(|| job_type(template.has(Flaw::CheckMode))),
+        "limit": if template.has(Flaw::Limited) { "nowhere" } else { "" },
     })
+}
+
+fn job_type(check_mode: bool) -> &'static str {
+    if check_mode { "check" } else { "run" }
+}
+
+pub fn template_node(step: &Template) -> Value {
+    let template = json!({"id": step.id, "name": step.name, "unified_job_type": "job"});
+    json!({"type": "workflow_job_template_node", "job_type": null, "summary_fields": {"unified_job_template": template}})
 }
 
 /// The answer to a GET of a template's `launch/`.
@@ -107,12 +118,16 @@ pub fn fixed_members(job: &Job, template: &Template, root: &str) -> String {
         "controller_node": "control-1.aap.example.com",
         "playbook": format!("playbooks/{}.yml", template.name),
         "scm_revision": "0".repeat(40),
-        "extra_vars": &*job.extra_vars,
     }))
 }
 
-/// A job as lists show it, with the members of `more` added.
-pub fn job_row(entry: &Entry, root: &str, more: Option<&Value>) -> String {
+/// The members that not every list shows.
+pub fn bulky_members(entry: &Entry) -> Value {
+    json!({"extra_vars": &*entry.job.extra_vars})
+}
+
+/// A job as the leanest list shows it, with the members of `more` added.
+pub fn job_row(entry: &Entry, root: &str, more: &[Value]) -> String {
     let Job { id, status, .. } = entry.job;
     format!(
         r#"{{"id":{id},"type":"{kind}","url":"{root}{kind}s/{id}/","launch_type":"{launch_type}","status":"{name}","failed":{failed},"started":{started},"finished":{finished},"job_explanation":{explanation},{fixed}{more}}}"#,
@@ -124,7 +139,7 @@ pub fn job_row(entry: &Entry, root: &str, more: Option<&Value>) -> String {
         finished = json!(entry.finished),
         explanation = json!(entry.explanation),
         fixed = entry.fixed_members,
-        more = more.map(|more| format!(",{}", members(more))).unwrap_or_default(),
+        more = String::from_iter(more.iter().map(|more| format!(",{}", members(more)))),
     )
 }
 
@@ -137,10 +152,35 @@ pub fn job_details(entry: &Entry, events_lag: bool) -> Value {
         _ => String::new(),
     };
     let mut details = json!({"result_traceback": traceback});
-    if entry.child.is_none() {
-        details["event_processing_finished"] = (!entry.job.status.is_active() && !events_lag).into();
+    if entry.kind != TemplateKind::Job {
+        details["is_sliced_job"] = (entry.kind == TemplateKind::Sliced).into();
+        return details;
     }
+    let stored = !entry.job.status.is_active() && !events_lag;
+    let (hosts, tasks) = match entry.work {
+        _ if !stored => (Value::Null, 0),
+        _ if entry.job.status != Status::Successful => (json!({"failures": 1}), 3),
+        Work::Changes | Work::CheckMode => (json!({"changed": 1}), 3),
+        Work::NoChanges => (json!({"ok": 1}), 3),
+        Work::NoTask => (json!({}), 0),
+        Work::AllSkipped => (json!({"skipped": 1}), 3),
+        Work::FactsOnly => (json!({"ok": 1}), 1),
+    };
+    details["job_type"] = job_type(entry.work == Work::CheckMode).into();
+    details["event_processing_finished"] = stored.into();
+    details["host_status_counts"] = hosts;
+    details["playbook_counts"] = json!({"play_count": 1, "task_count": tasks});
     details
+}
+
+/// The events of the tasks that went well, oldest first.
+pub fn ok_events(entry: &Entry) -> Vec<Value> {
+    let actions: &[&str] = match entry.work {
+        Work::NoTask | Work::AllSkipped => &[],
+        Work::FactsOnly => &["gather_facts"],
+        Work::Changes | Work::NoChanges | Work::CheckMode => &["gather_facts", "uri", "command"],
+    };
+    actions.iter().map(|action| json!({"event": "runner_on_ok", "event_data": {"task_action": action}})).collect()
 }
 
 /// A job's failure events, oldest first. Each failed playbook has rescued a task on its way.

@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Template, TemplateKind, bodies};
+use super::{Flaw, Template, TemplateKind, bodies};
 
 /// Where each kind's launch variables hold the lease.
 const RESOURCE_POINTERS: [&str; 2] = ["/ansible_eda/event/payload", "/osac_job_vars/resource"];
@@ -50,6 +50,18 @@ impl Status {
     }
 }
 
+/// What a successful job did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    Changes,
+    /// Its tasks ran, and reported no change.
+    NoChanges,
+    CheckMode,
+    NoTask,
+    AllSkipped,
+    FactsOnly,
+}
+
 #[derive(Clone, Debug)]
 pub enum Failure {
     Task {
@@ -84,6 +96,8 @@ pub(super) struct Entry {
     pub job: Job,
     pub template_id: u64,
     pub launch_type: &'static str,
+    pub kind: TemplateKind,
+    pub work: Work,
     /// The one job that a workflow job runs.
     pub child: Option<u64>,
     pub started: Option<Timestamp>,
@@ -99,7 +113,7 @@ pub(super) struct Entry {
 
 impl Entry {
     pub fn api_type(&self) -> &'static str {
-        if self.child.is_some() { "workflow_job" } else { "job" }
+        if self.kind == TemplateKind::Job { "job" } else { "workflow_job" }
     }
 }
 
@@ -141,6 +155,12 @@ impl Jobs {
             job,
             template_id: template.id,
             launch_type: "manual",
+            kind: template.kind,
+            work: match template.flaw {
+                Some(Flaw::CheckMode) => Work::CheckMode,
+                Some(Flaw::Limited) => Work::NoTask,
+                _ => Work::Changes,
+            },
             child: None,
             started: None,
             finished: None,
@@ -149,8 +169,8 @@ impl Jobs {
             purged: false,
             hidden: false,
         };
-        if template.kind != TemplateKind::Job {
-            entry.child = Some(self.add_copy(entry.clone(), "workflow"));
+        if template.kind != TemplateKind::Job && !template.has(Flaw::NoStep) {
+            entry.child = Some(self.add_copy(Entry { kind: TemplateKind::Job, ..entry.clone() }, "workflow"));
         }
         self.by_id.insert(id, entry);
         self.launch_order.push(id);
@@ -183,6 +203,11 @@ impl Jobs {
 
     pub fn edit(&mut self, id: u64, change: impl FnOnce(&mut Entry)) {
         self.by_id.get_mut(&id).map(change);
+    }
+
+    /// Changes the job that runs the playbook: a workflow's child, or else the job itself.
+    pub fn edit_run(&mut self, id: u64, change: impl FnOnce(&mut Entry)) {
+        self.edit(self.by_id.get(&id).and_then(|entry| entry.child).unwrap_or(id), change);
     }
 
     pub fn start(&mut self, id: u64) {

@@ -14,7 +14,7 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use tokio::{sync::watch, task::AbortHandle};
 
-pub use jobs::{Failure, Job, Status};
+pub use jobs::{Failure, Job, Status, Work};
 pub use options::{Flaw, Options, Template, TemplateKind};
 
 /// A running simulator. Dropping it closes its port and its connections.
@@ -177,6 +177,20 @@ impl Aap {
     /// Ends an active job with success, unless [`Self::fail_next`] chose it.
     pub fn finish(&self, id: u64) {
         self.shared.state().jobs.finish(id);
+    }
+
+    /// Like [`Self::finish`], having done only `work`.
+    pub fn finish_with(&self, id: u64, work: Work) {
+        let jobs = &mut self.shared.state().jobs;
+        jobs.edit_run(id, |entry| entry.work = work);
+        jobs.finish(id);
+    }
+
+    /// Fails a job, and calls it successful all the same. A workflow's step stays failed, as behind a failure branch.
+    pub fn fail_and_recover(&self, id: u64, failure: Failure) {
+        let jobs = &mut self.shared.state().jobs;
+        jobs.fail(id, failure);
+        jobs.edit(id, |entry| (entry.job.status, entry.explanation) = (Status::Successful, String::new()));
     }
 
     pub fn fail(&self, id: u64, failure: Failure) {

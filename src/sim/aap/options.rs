@@ -18,6 +18,8 @@ pub struct Options {
     pub events_lag: bool,
     /// We may read the jobs that a workflow runs.
     pub children_readable: bool,
+    /// Lists leave out each job's variables unless asked for them, as in Ascender.
+    pub lean_lists: bool,
     pub max_page_size: usize,
     /// At first the create and delete templates of HostLease, then those of BareMetalInstance.
     pub templates: Vec<Template>,
@@ -37,6 +39,7 @@ impl Default for Options {
             superuser: false,
             events_lag: false,
             children_readable: true,
+            lean_lists: false,
             max_page_size: 200,
             templates: (1..).zip(names).map(|(id, name)| Template::new(id, &name)).collect(),
         }
@@ -69,6 +72,11 @@ impl Template {
         if self.kind == TemplateKind::Workflow { "workflow_job_template" } else { "job_template" }
     }
 
+    /// The job template of a workflow's one step.
+    pub(super) fn step(&self) -> Self {
+        Self { id: self.id + 1000, name: format!("{}-step", self.name), kind: TemplateKind::Job, ..self.clone() }
+    }
+
     pub(super) fn has(&self, flaw: Flaw) -> bool {
         self.flaw == Some(flaw)
     }
@@ -92,4 +100,10 @@ pub enum Flaw {
     NodeMissing,
     /// `allow_simultaneous` is false. Its jobs are not actually held back.
     Serial,
+    /// It runs in check mode, or for a workflow its step does.
+    CheckMode,
+    /// Its limit matches no host.
+    Limited,
+    /// A workflow without nodes.
+    NoStep,
 }
