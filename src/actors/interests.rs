@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use actix::{Message, Recipient};
 use jiff::Timestamp;
+use tokio::time::Instant;
 
-use super::term::Ticket;
 use crate::{
     fault::{Fault, Reason},
     job::{JobProgress, JobReport},
@@ -18,77 +18,112 @@ impl Message for Observed {
     type Result = ();
 }
 
-#[derive(Default)]
-pub struct Interests(pub BTreeMap<Ticket, Interest>);
+/// Rises with each new subscription. A call answers only those that were made before it, so that an actor which
+/// subscribes again gets a fresh report.
+pub type SubscriptionId = u64;
 
-pub struct Interest {
+#[derive(Default)]
+pub struct Interests {
+    pub all: BTreeMap<SubscriptionId, Subscription>,
+    by_actor: BTreeMap<u64, SubscriptionId>,
+    latest: SubscriptionId,
+}
+
+pub struct Subscription {
     pub job: Option<u64>,
     pub searches: Vec<Search>,
-    /// A failure that waits for its text, and since when.
-    pub unexplained: Option<(JobReport, Timestamp)>,
+    pub stage: Stage,
+    /// How often in a row this job alone could not be read.
+    pub failures: u32,
+    pub rests_until: Option<Instant>,
     actor: Recipient<Observed>,
     last_listed: Option<Timestamp>,
     told: Option<JobReport>,
     told_of_trouble: Option<Reason>,
 }
 
+/// What the watcher does next about a subscription's job.
+pub enum Stage {
+    /// Look for it in the next list.
+    List,
+    /// Read it on its own, since the list could not tell.
+    Examine,
+    /// Fetch the failed task, so that the first status to show the failure also explains it.
+    Explain { report: JobReport, since: Timestamp },
+    /// Nothing: its success is proved, and has been told.
+    Done,
+}
+
 impl Interests {
     pub fn set(
         &mut self,
-        ticket: Ticket,
+        actor: u64,
         job: Option<u64>,
         searches: Vec<Search>,
-        actor: impl FnOnce() -> Recipient<Observed>,
+        recipient: impl FnOnce() -> Recipient<Observed>,
     ) {
         if job.is_none() && searches.is_empty() {
-            return self.remove(ticket);
+            return self.remove(actor);
         }
-        match self.0.get_mut(&ticket).filter(|interest| interest.job == job) {
-            Some(interest) => interest.searches = searches,
-            None => {
-                let (unexplained, last_listed, told, told_of_trouble) = Default::default();
-                let actor = actor();
-                self.0
-                    .insert(ticket, Interest { job, searches, unexplained, actor, last_listed, told, told_of_trouble });
-            }
+        let current = self.by_actor.get(&actor).and_then(|id| self.all.get_mut(id));
+        if let Some(subscription) = current.filter(|subscription| subscription.job == job) {
+            subscription.searches = searches;
+            return;
         }
+        self.remove(actor);
+        self.latest += 1;
+        self.by_actor.insert(actor, self.latest);
+        self.all.insert(self.latest, Subscription::new(job, searches, recipient()));
     }
 
-    pub fn remove(&mut self, ticket: Ticket) {
-        self.0.remove(&ticket);
+    pub fn remove(&mut self, actor: u64) {
+        if let Some(id) = self.by_actor.remove(&actor) {
+            self.all.remove(&id);
+        }
     }
 }
 
-impl Interest {
-    /// The job to poll. One that has failed has nothing more to show.
-    pub fn job_to_poll(&self) -> Option<u64> {
-        self.job.filter(|_| self.unexplained.is_none())
+impl Subscription {
+    fn new(job: Option<u64>, searches: Vec<Search>, actor: Recipient<Observed>) -> Self {
+        let (failures, rests_until, last_listed, told, told_of_trouble) = Default::default();
+        Self { job, searches, stage: Stage::List, failures, rests_until, actor, last_listed, told, told_of_trouble }
     }
 
-    pub fn polled(&mut self, report: &JobReport, now: Timestamp) {
+    pub fn job_to_list(&self) -> Option<u64> {
+        self.job
+            .filter(|_| matches!(self.stage, Stage::List) && self.rests_until.is_none_or(|end| end <= Instant::now()))
+    }
+
+    pub fn polled(&mut self, report: JobReport, now: Timestamp) {
+        (self.stage, self.failures, self.rests_until) = (Stage::List, 0, None);
         if !matches!(report.progress, JobProgress::Purged | JobProgress::Hidden) {
             self.last_listed = Some(now);
         }
         let told_failed = self.told.as_ref().is_some_and(|told| told.progress == JobProgress::Failed);
         match report.progress {
             JobProgress::Failed if told_failed => {}
-            JobProgress::Failed => self.unexplained = Some((report.clone(), now)),
-            _ if self.told.as_ref() == Some(report) => {}
-            _ => self.tell_of_job(report.clone()),
+            JobProgress::Failed => self.stage = Stage::Explain { report, since: now },
+            _ if self.told.as_ref() == Some(&report) => {}
+            _ => self.tell_of_job(report),
         }
     }
 
     /// Passes on the failure, with the failed task's text if there is any.
     pub fn explained(&mut self, text: Option<String>) {
-        if let Some((report, _)) = self.unexplained.take() {
-            let explanation = text.filter(|text| !text.is_empty()).unwrap_or(report.explanation);
-            self.tell_of_job(JobReport { explanation, ..report });
+        if let Stage::Explain { report, .. } = &self.stage {
+            let explanation = text.filter(|text| !text.is_empty()).unwrap_or_else(|| report.explanation.clone());
+            self.tell_of_job(JobReport { explanation, ..report.clone() });
         }
     }
 
-    pub fn searched(&mut self, token: String, begun: Timestamp, jobs: Vec<JobReport>) {
-        self.told_of_trouble = None;
-        self.actor.do_send(Observed(Observation::Searched { token, begun, jobs }));
+    pub fn searched(&mut self, search: Search, begun: Timestamp, jobs: Vec<JobReport>) {
+        // Any result says that the trouble is over, which a mere watch that found nothing does not show.
+        let is_news = search.urgent || jobs.iter().any(|job| job.progress.is_active());
+        let awaits_more = self.job.is_some() || self.searches.iter().any(|search| search.urgent);
+        if is_news || !awaits_more || self.told_of_trouble.is_none() {
+            self.told_of_trouble = None;
+            self.actor.do_send(Observed(Observation::Searched { token: search.token, begun, jobs }));
+        }
     }
 
     pub fn troubled(&mut self, fault: &Fault) {
@@ -100,6 +135,7 @@ impl Interest {
     }
 
     fn tell_of_job(&mut self, report: JobReport) {
+        self.stage = if report.progress == JobProgress::Succeeded { Stage::Done } else { Stage::List };
         (self.told, self.told_of_trouble) = (Some(report.clone()), None);
         self.actor.do_send(Observed(Observation::Job { report, last_listed: self.last_listed }));
     }
