@@ -1,0 +1,1 @@
+"""The steps of setup.yml, which action_plugins/aap.py runs."""
