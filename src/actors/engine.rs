@@ -70,7 +70,7 @@ async fn run(services: Rc<Services>, identity: String, seat: Seat, stop: Stop) {
         services.bmcs.log_out().await;
         drop(resign);
     };
-    join(services.store.campaign(&identity, announce, resigned), terms).await;
+    join(services.store.run_election(&identity, announce, resigned), terms).await;
 }
 
 async fn await_mandate(services: &Services, standing: &mut watch::Receiver<Standing>) -> Mandate {

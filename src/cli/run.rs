@@ -15,7 +15,7 @@ use super::ConfigArg;
 use crate::{
     actors::Daemon,
     lease::Phase,
-    telemetry::{Board, LogFormat, Metrics, Role, logs},
+    telemetry::{LogFormat, Metrics, Role, SharedFleetView, logs},
     web,
 };
 
@@ -44,21 +44,21 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     logs::init(args.log_format, tracing::Level::INFO);
 
     let config = args.config.load()?;
-    let (listen, board, metrics) = (config.listen, Board::default(), Metrics::new());
+    let (listen, view, metrics) = (config.listen, SharedFleetView::default(), Metrics::new());
     let listener = TcpListener::bind(listen).await.with_context(|| {
         format!("cannot listen on {listen}: is hostleased running already? Otherwise change the setting `listen`")
     })?;
     let listen = listener.local_addr()?;
-    let daemon = Daemon::start(config, board.clone(), metrics.clone()).await?;
+    let daemon = Daemon::start(config, view.clone(), metrics.clone()).await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), %listen, "started");
-    actix::spawn(web::serve(listener, board.clone(), metrics.clone()));
+    actix::spawn(web::serve(listener, view.clone(), metrics.clone()));
     notify(&[NotifyState::Ready]);
 
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
         () = reload_on(hangups, &args.config, &daemon, &metrics) => {}
-        () = report_to_systemd(&daemon, &board) => {}
+        () = report_to_systemd(&daemon, &view) => {}
     }
     tracing::info!("stopping");
     notify(&[NotifyState::Stopping]);
@@ -91,11 +91,11 @@ async fn reload_on(mut hangups: Signal, file: &ConfigArg, daemon: &Daemon, metri
     }
 }
 
-async fn report_to_systemd(daemon: &Daemon, board: &Board) {
+async fn report_to_systemd(daemon: &Daemon, view: &SharedFleetView) {
     let watchdog = sd_notify::watchdog_enabled();
     loop {
         if daemon.answers().await {
-            let line = status_line(board);
+            let line = status_line(view);
             notify(
                 &[NotifyState::Status(&line)]
                     .into_iter()
@@ -109,8 +109,8 @@ async fn report_to_systemd(daemon: &Daemon, board: &Board) {
     }
 }
 
-fn status_line(board: &Board) -> String {
-    let fleet = board.read();
+fn status_line(view: &SharedFleetView) -> String {
+    let fleet = view.read();
     let count = |phase: Phase| fleet.leases.values().filter(|lease| lease.status.phase == Some(phase)).count();
     match fleet.role {
         Role::Connecting => "Waiting for the store".into(),

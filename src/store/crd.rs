@@ -71,8 +71,8 @@ pub(super) fn schema(kind: Kind) -> Value {
     });
     let generator = settings.with_transform(tidy).into_generator();
     match kind {
-        Kind::HostLease => generator.into_root_schema_for::<Resource<LeaseSpec, LeaseStatus>>(),
-        Kind::BareMetalInstance => generator.into_root_schema_for::<Resource<InstanceSpec, InstanceStatus>>(),
+        Kind::HostLease => generator.into_root_schema_for::<Document<LeaseSpec, LeaseStatus>>(),
+        Kind::BareMetalInstance => generator.into_root_schema_for::<Document<InstanceSpec, InstanceStatus>>(),
     }
     .to_value()
 }
@@ -101,7 +101,7 @@ type Labels = BTreeMap<String, String>;
 /// One tenant's claim on one physical server.
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct Resource<Spec, Status> {
+struct Document<Spec, Status> {
     api_version: Option<String>,
     kind: Option<String>,
     metadata: Option<Metadata>,

@@ -20,6 +20,7 @@ use tokio::{
     time::Instant,
 };
 
+pub use self::LeaderState as Standing;
 use self::format::Scope;
 pub use self::{embedded::FILE_NAME, kubernetes::client_settings, state_dir::StateDir};
 use crate::{
@@ -35,7 +36,7 @@ pub const DEFAULT_NAMESPACE: &str = "default";
 /// store reads as empty until its first write.
 pub async fn open(config: &Config) -> StoreResult<Arc<dyn LeaseStore>> {
     Ok(match &config.kubernetes {
-        Some(settings) => Arc::new(kubernetes::Kubernetes::open(settings, Scope::of(config)).await?),
+        Some(settings) => Arc::new(kubernetes::KubernetesStore::open(settings, Scope::of(config)).await?),
         None => Arc::new(open_embedded(config).await?),
     })
 }
@@ -50,8 +51,8 @@ pub async fn open_or_create(config: &Config) -> StoreResult<Arc<dyn LeaseStore>>
     Ok(Arc::new(store))
 }
 
-async fn open_embedded(config: &Config) -> StoreResult<embedded::Embedded> {
-    embedded::Embedded::open(&config.state_dir, Kind::default(), Scope::of(config)).await
+async fn open_embedded(config: &Config) -> StoreResult<embedded::EmbeddedStore> {
+    embedded::EmbeddedStore::open(&config.state_dir, Kind::default(), Scope::of(config)).await
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -130,7 +131,7 @@ impl Event {
 
 /// Where this daemon stands in the election for its host class and shard.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Standing {
+pub enum LeaderState {
     /// The store has not answered yet, or has stopped answering.
     #[default]
     Connecting,
@@ -202,7 +203,7 @@ pub trait LeaseStore: Send + Sync {
     async fn publish(&self, event: &Event) -> StoreResult<()>;
 
     /// Stands for election, and again after every loss. Once `stop` fires or is dropped, it resigns and returns.
-    async fn campaign(&self, identity: &str, standing: watch::Sender<Standing>, stop: oneshot::Receiver<()>);
+    async fn run_election(&self, identity: &str, state: watch::Sender<LeaderState>, stop: oneshot::Receiver<()>);
 
     async fn daemon_presence(&self) -> Presence {
         Presence::Unknown

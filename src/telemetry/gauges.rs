@@ -10,7 +10,7 @@ use prometheus_client::{
 use strum::IntoEnumIterator;
 
 use super::{
-    Fleet, Role,
+    FleetView, Role,
     metrics::{Labels, PREFIX},
 };
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
     lease::{Headline, Phase},
 };
 
-pub(super) fn of(fleet: &Fleet) -> Registry {
+pub(super) fn of(fleet: &FleetView) -> Registry {
     let headlines: Vec<Headline> = fleet.leases.values().map(|lease| lease.status.headline()).collect();
     let phases = tally("phase", Phase::iter(), headlines.iter().filter_map(|headline| headline.phase));
     let of_leases = Reason::iter().filter(|reason| *reason != Reason::RequestIgnored);

@@ -8,7 +8,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Fleet, gauges};
+use super::{FleetView, gauges};
 
 pub(super) const PREFIX: &str = "hostleased";
 
@@ -105,7 +105,7 @@ impl Metrics {
     }
 
     /// These metrics and the gauges of `fleet`, as OpenMetrics text.
-    pub fn render(&self, fleet: &Fleet) -> Result<String, fmt::Error> {
+    pub fn render(&self, fleet: &FleetView) -> Result<String, fmt::Error> {
         let mut page = String::new();
         text::encode_registry(&mut page, &gauges::of(fleet))?;
         text::encode(&mut page, &self.0.registry)?;

@@ -1,10 +1,13 @@
-//! What the daemon shows of itself: logs, metrics and the board that the dashboard reads.
+//! What the daemon shows of itself: logs, metrics and the view of the fleet that the dashboard reads.
 
-mod board;
+mod fleet_view;
 mod gauges;
 pub mod logs;
 mod metrics;
+#[cfg(test)]
+mod tests;
 
-pub use board::{Board, Fleet, Role};
+pub use fleet_view::{FleetView, Role, SharedFleetView};
+pub use fleet_view::{FleetView as Fleet, SharedFleetView as Board};
 pub use logs::LogFormat;
 pub use metrics::{Metrics, Service};

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::fleet::{self, FleetCache};
-use crate::{lease::LeaseKey, report::Report, telemetry::Board};
+use crate::{lease::LeaseKey, report::Report, telemetry::SharedFleetView};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const PAGE: [(&str, &str, &str); 9] = [
@@ -42,10 +42,10 @@ const PROTECTION: [(HeaderName, &str); 5] = [
     (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
 ];
 
-pub(super) fn routes(board: Board) -> Router {
+pub(super) fn routes(view: SharedFleetView) -> Router {
     let mut routes = Router::new()
-        .route("/api/fleet", get(fleet::reply).with_state(FleetCache::new(board.clone())))
-        .route("/api/lease", get(lease).with_state(board));
+        .route("/api/fleet", get(fleet::reply).with_state(FleetCache::new(view.clone())))
+        .route("/api/lease", get(lease).with_state(view));
     for (path, media_type, content) in PAGE {
         routes = routes.route(path, get(([(header::CONTENT_TYPE, media_type)], content)));
     }
@@ -81,8 +81,8 @@ struct Wanted {
     name: String,
 }
 
-async fn lease(State(board): State<Board>, Query(wanted): Query<Wanted>) -> Response {
-    let fleet = board.read();
+async fn lease(State(view): State<SharedFleetView>, Query(wanted): Query<Wanted>) -> Response {
+    let fleet = view.read();
     match fleet.leases.get(&LeaseKey::new(&wanted.namespace, &wanted.name)) {
         Some(lease) => Json(Report::of(lease, &fleet.policy, Timestamp::now())).into_response(),
         None => (StatusCode::NOT_FOUND, "This daemon has no such lease.\n").into_response(),

@@ -19,20 +19,20 @@ use crate::{
     fault::Reason,
     lease::Phase,
     report::{Health, Summary},
-    telemetry::{Board, Fleet, Role},
+    telemetry::{FleetView, Role, SharedFleetView},
 };
 
 const RACK_LABEL: &str = "rack";
 /// A reply is reused for this many times as long as it took to make, which leaves the thread to the leases.
 const REUSE_FACTOR: u32 = 50;
-const LONGEST_REUSE: Duration = Duration::from_secs(5);
+const MAX_REUSE: Duration = Duration::from_secs(5);
 
 /// Key, host, phase, reason, health and power. Without field names the reply is half the size.
 type LeaseRow<'a> = (String, &'a str, Option<Phase>, Option<Reason>, Health, Option<bool>);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Overview<'a> {
+struct FleetReply<'a> {
     role: Role,
     host_class: &'a str,
     shard: Option<&'a str>,
@@ -43,8 +43,8 @@ struct Overview<'a> {
     leases: Vec<LeaseRow<'a>>,
 }
 
-impl<'a> Overview<'a> {
-    fn of(fleet: &'a Fleet) -> Self {
+impl<'a> FleetReply<'a> {
+    fn of(fleet: &'a FleetView) -> Self {
         let leases = fleet.leases.iter().map(|(key, lease)| {
             let Summary { host, phase, reason, health, powered_on, .. } = Summary::of(lease);
             (key.to_string(), host, phase, reason, health, powered_on)
@@ -71,14 +71,14 @@ struct Encoded {
 }
 
 impl Encoded {
-    fn of(fleet: &Fleet) -> Self {
+    fn of(fleet: &FleetView) -> Self {
         let started = Instant::now();
-        let body = serde_json::to_vec(&Overview::of(fleet)).expect("plain data with string keys");
+        let body = serde_json::to_vec(&FleetReply::of(fleet)).expect("plain data with string keys");
         let mut hasher = DefaultHasher::new();
         body.hash(&mut hasher);
         Self {
             revision: fleet.revision,
-            reuse_until: started + LONGEST_REUSE.min(started.elapsed() * REUSE_FACTOR),
+            reuse_until: started + MAX_REUSE.min(started.elapsed() * REUSE_FACTOR),
             tag: format!("\"{:x}\"", hasher.finish()),
             body: body.into(),
         }
@@ -87,17 +87,17 @@ impl Encoded {
 
 #[derive(Clone)]
 pub(super) struct FleetCache {
-    board: Board,
+    view: SharedFleetView,
     latest: Arc<Mutex<Option<Encoded>>>,
 }
 
 impl FleetCache {
-    pub(super) fn new(board: Board) -> Self {
-        Self { board, latest: Arc::default() }
+    pub(super) fn new(view: SharedFleetView) -> Self {
+        Self { view, latest: Arc::default() }
     }
 
     fn get(&self) -> Encoded {
-        let fleet = self.board.read();
+        let fleet = self.view.read();
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
         latest.take_if(|latest| latest.revision != fleet.revision && latest.reuse_until <= Instant::now());
         latest.get_or_insert_with(|| Encoded::of(&fleet)).clone()

@@ -15,29 +15,29 @@ use axum::{
 };
 use tokio::net::TcpListener;
 
-use crate::telemetry::{Board, Metrics, Role};
+use crate::telemetry::{Metrics, Role, SharedFleetView};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Answers until it is dropped.
-pub async fn serve(listener: TcpListener, board: Board, metrics: Metrics) {
-    connections::accept(listener, routes(board, metrics)).await;
+pub async fn serve(listener: TcpListener, view: SharedFleetView, metrics: Metrics) {
+    connections::accept(listener, routes(view, metrics)).await;
 }
 
-fn routes(board: Board, metrics: Metrics) -> Router {
-    dashboard::routes(board.clone())
+fn routes(view: SharedFleetView, metrics: Metrics) -> Router {
+    dashboard::routes(view.clone())
         .route("/healthz", get("ok\n"))
-        .route("/readyz", get(readiness).with_state(board.clone()))
-        .route("/metrics", get(scrape).with_state((board, metrics)))
+        .route("/readyz", get(readiness).with_state(view.clone()))
+        .route("/metrics", get(scrape).with_state((view, metrics)))
 }
 
-async fn readiness(State(board): State<Board>) -> impl IntoResponse {
-    let role = board.read().role;
+async fn readiness(State(view): State<SharedFleetView>) -> impl IntoResponse {
+    let role = view.read().role;
     let status = if role == Role::Connecting { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
     (status, format!("{role}\n"))
 }
 
-async fn scrape(State((board, metrics)): State<(Board, Metrics)>) -> impl IntoResponse {
-    let page = metrics.render(&board.read());
+async fn scrape(State((view, metrics)): State<(SharedFleetView, Metrics)>) -> impl IntoResponse {
+    let page = metrics.render(&view.read());
     page.map(|page| ([(header::CONTENT_TYPE, OPEN_METRICS)], page)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }

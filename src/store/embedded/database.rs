@@ -38,7 +38,7 @@ pub struct Row {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum DatabaseError {
     #[error(transparent)]
     Sqlite(#[from] rusqlite::Error),
     #[error(transparent)]
@@ -69,7 +69,7 @@ impl Database {
 
     pub async fn read<T: Send + 'static>(
         &self,
-        work: impl FnOnce(Tables) -> Result<T, Failure> + Send + 'static,
+        work: impl FnOnce(Tables) -> Result<T, DatabaseError> + Send + 'static,
     ) -> StoreResult<T> {
         self.run(IfAbsent::Leave, |connection| work(Tables(&*connection.transaction()?))).await
     }
@@ -77,7 +77,7 @@ impl Database {
     /// All of `work` is on the disk when this returns, or none of it.
     pub async fn write<T: Send + 'static>(
         &self,
-        work: impl FnOnce(Tables) -> Result<T, Failure> + Send + 'static,
+        work: impl FnOnce(Tables) -> Result<T, DatabaseError> + Send + 'static,
     ) -> StoreResult<T> {
         let outcome = self.run(IfAbsent::Create, |connection| commit(connection, "FULL", work)).await?;
         self.written.send_replace(());
@@ -93,7 +93,7 @@ impl Database {
     async fn run<T: Send + 'static>(
         &self,
         if_absent: IfAbsent,
-        work: impl FnOnce(&mut Connection) -> Result<T, Failure> + Send + 'static,
+        work: impl FnOnce(&mut Connection) -> Result<T, DatabaseError> + Send + 'static,
     ) -> StoreResult<T> {
         let (path, connection, waiting) = (self.path.clone(), self.connection.clone(), Arc::new(()));
         let caller = Arc::downgrade(&waiting);
@@ -117,13 +117,13 @@ impl Database {
 
 async fn off_thread<T: Send + 'static>(
     path: &Path,
-    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+    work: impl FnOnce() -> Result<T, DatabaseError> + Send + 'static,
 ) -> StoreResult<T> {
     let unavailable = |error: &dyn std::error::Error| StoreError::Unavailable(format!("{}: {error}", path.display()));
     let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.map_err(|error| unavailable(&error))?.map_err(|failure| match failure {
-        Failure::Store(error) => error,
-        Failure::Sqlite(error) => match error.sqlite_error_code() {
+    outcome.map_err(|error| unavailable(&error))?.map_err(|error| match error {
+        DatabaseError::Store(error) => error,
+        DatabaseError::Sqlite(error) => match error.sqlite_error_code() {
             Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
                 file::unusable(path, &error)
             }
@@ -136,8 +136,8 @@ async fn off_thread<T: Send + 'static>(
 fn commit<T>(
     connection: &mut Connection,
     synchronous: &str,
-    work: impl FnOnce(Tables) -> Result<T, Failure>,
-) -> Result<T, Failure> {
+    work: impl FnOnce(Tables) -> Result<T, DatabaseError>,
+) -> Result<T, DatabaseError> {
     connection.pragma_update(None, "synchronous", synchronous)?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let outcome = work(Tables(&transaction))?;
@@ -171,23 +171,23 @@ impl Key {
 
 impl Tables<'_> {
     /// The oldest version that a follower can continue from, up to the newest.
-    pub fn history(self) -> Result<std::ops::RangeInclusive<Version>, Failure> {
+    pub fn history(self) -> Result<std::ops::RangeInclusive<Version>, DatabaseError> {
         let mut query = self.0.prepare_cached("SELECT horizon, version FROM clock")?;
         Ok(query.query_row([], |row| Ok(version(row, 0)?..=version(row, 1)?))?)
     }
 
-    pub fn get(self, key: &Key) -> Result<Option<Row>, Failure> {
+    pub fn get(self, key: &Key) -> Result<Option<Row>, DatabaseError> {
         let mut query = self.0.prepare_cached(&format!("SELECT {COLUMNS}, body FROM objects WHERE {AT_KEY}"))?;
         Ok(query.query_row(key.params(), row).optional()?)
     }
 
-    pub fn for_each(self, mut each: impl FnMut(Row)) -> Result<(), Failure> {
+    pub fn for_each(self, mut each: impl FnMut(Row)) -> Result<(), DatabaseError> {
         let mut query = self.0.prepare(&format!("SELECT {COLUMNS}, body FROM objects ORDER BY 1, 2, 3"))?;
         Ok(query.query_map([], row)?.try_for_each(|row| row.map(&mut each))?)
     }
 
     /// The next few changes after `version`, in order. Both halves come from an index.
-    pub fn after(self, version: Version) -> Result<Vec<Row>, Failure> {
+    pub fn after(self, version: Version) -> Result<Vec<Row>, DatabaseError> {
         let mut query = self.0.prepare_cached(&format!(
             "SELECT {COLUMNS}, body FROM objects WHERE version > ?1
              UNION ALL SELECT {COLUMNS}, NULL FROM removals WHERE version > ?1
@@ -205,12 +205,12 @@ impl Tables<'_> {
         Ok(rows)
     }
 
-    pub fn next_version(self) -> Result<Version, Failure> {
+    pub fn next_version(self) -> Result<Version, DatabaseError> {
         let mut update = self.0.prepare_cached("UPDATE clock SET version = version + 1 RETURNING version")?;
         Ok(update.query_row([], |row| version(row, 0))?)
     }
 
-    pub fn put(self, key: &Key, uid: &str, version: Version, body: &str) -> Result<(), Failure> {
+    pub fn put(self, key: &Key, uid: &str, version: Version, body: &str) -> Result<(), DatabaseError> {
         let mut upsert = self.0.prepare_cached(
             "INSERT INTO objects VALUES (?1, ?2, ?3, ?4, ?5, ?6, '')
              ON CONFLICT (collection, namespace, name) DO UPDATE SET version = ?5, body = ?6",
@@ -219,18 +219,18 @@ impl Tables<'_> {
         Ok(())
     }
 
-    pub fn applied(self, key: &Key) -> Result<Option<String>, Failure> {
+    pub fn applied(self, key: &Key) -> Result<Option<String>, DatabaseError> {
         let query = format!("SELECT applied FROM objects WHERE {AT_KEY}");
         Ok(self.0.query_row(&query, key.params(), |row| row.get(0)).optional()?)
     }
 
-    pub fn set_applied(self, key: &Key, manifest: &str) -> Result<(), Failure> {
+    pub fn set_applied(self, key: &Key, manifest: &str) -> Result<(), DatabaseError> {
         let update = format!("UPDATE objects SET applied = ?4 WHERE {AT_KEY}");
         self.0.execute(&update, params![key.collection, key.namespace, key.name, manifest])?;
         Ok(())
     }
 
-    pub fn remove(self, row: &Row) -> Result<(), Failure> {
+    pub fn remove(self, row: &Row) -> Result<(), DatabaseError> {
         let (key, version) = (&row.key, self.next_version()?.cast_signed());
         self.0.execute(&format!("DELETE FROM objects WHERE {AT_KEY}"), key.params())?;
         let removal = params![version, key.collection, key.namespace, key.name, row.uid];
@@ -241,7 +241,7 @@ impl Tables<'_> {
         Ok(())
     }
 
-    fn add_event(self, event: &Event) -> Result<(), Failure> {
+    fn add_event(self, event: &Event) -> Result<(), DatabaseError> {
         let Event { key, uid, reason, message, at, .. } = event;
         let values = [&at.to_string(), &*key.namespace, &*key.name, uid, event.severity(), reason.into(), message];
         self.0.prepare_cached("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)")?.execute(values)?;

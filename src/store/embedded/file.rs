@@ -11,7 +11,7 @@ use std::{
 
 use rusqlite::{Connection, OpenFlags};
 
-use super::database::Failure;
+use super::database::DatabaseError;
 use crate::store::{StoreError, StoreResult, state_dir};
 
 pub const NAME: &str = "store.db";
@@ -29,7 +29,7 @@ pub enum IfAbsent {
 }
 
 /// `None` if there is no store yet.
-pub fn connect(path: &Path, if_absent: IfAbsent) -> Result<Option<Connection>, Failure> {
+pub fn connect(path: &Path, if_absent: IfAbsent) -> Result<Option<Connection>, DatabaseError> {
     let folder = path.parent().unwrap_or(path);
     if if_absent == IfAbsent::Create {
         state_dir::create(folder)?;
@@ -55,13 +55,13 @@ pub fn connect(path: &Path, if_absent: IfAbsent) -> Result<Option<Connection>, F
 }
 
 /// What is read while there is no file.
-pub fn empty_store() -> Result<Connection, Failure> {
+pub fn empty_store() -> Result<Connection, DatabaseError> {
     let connection = Connection::open_in_memory()?;
     connection.execute_batch(SCHEMA)?;
     Ok(connection)
 }
 
-fn create(folder: &Path, path: &Path) -> Result<(), Failure> {
+fn create(folder: &Path, path: &Path) -> Result<(), DatabaseError> {
     let failed = |error| unusable(path, &error);
     let mut builder = tempfile::Builder::new();
     let draft =
@@ -84,7 +84,7 @@ pub fn check_length(path: &Path) -> StoreResult<()> {
     }
 }
 
-fn check_schema(path: &Path, connection: &Connection) -> Result<(), Failure> {
+fn check_schema(path: &Path, connection: &Connection) -> Result<(), DatabaseError> {
     let problem = match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
         0 | SCHEMA_VERSION if !connection.table_exists(None, "objects")? => {
             return Err(damaged(path, "its tables are gone").into());

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::database::{Failure, Key, Row, Tables};
+use super::database::{DatabaseError, Key, Row, Tables};
 use crate::{
     lease::{Kind, Lease, LeaseKey, Meta},
     store::{DEFAULT_NAMESPACE, StoreError, schema},
@@ -40,7 +40,7 @@ fn is_deleted(document: &Value) -> bool {
 }
 
 /// Applies a JSON merge patch that names the version it is meant for.
-pub fn patch(tables: Tables, kind: Kind, key: &Key, patch: &Value) -> Result<Lease, Failure> {
+pub fn patch(tables: Tables, kind: Kind, key: &Key, patch: &Value) -> Result<Lease, DatabaseError> {
     let row = tables.get(key)?.ok_or(StoreError::NotFound)?;
     if patch["metadata"]["resourceVersion"].as_str() != Some(&row.version.to_string()) {
         return Err(StoreError::Conflict.into());
@@ -48,7 +48,7 @@ pub fn patch(tables: Tables, kind: Kind, key: &Key, patch: &Value) -> Result<Lea
     update(tables, kind, row, |document| json_patch::merge(document, patch))
 }
 
-pub fn delete(tables: Tables, kind: Kind, key: &Key) -> Result<(), Failure> {
+pub fn delete(tables: Tables, kind: Kind, key: &Key) -> Result<(), DatabaseError> {
     let row = tables.get(key)?.ok_or(StoreError::NotFound)?;
     let mark = |document: &mut Value| {
         if !is_deleted(document) {
@@ -59,7 +59,7 @@ pub fn delete(tables: Tables, kind: Kind, key: &Key) -> Result<(), Failure> {
 }
 
 /// Sets what `manifest` has, removes what only the last manifest had, and leaves alone what others have set.
-pub fn apply(tables: Tables, kind: Kind, manifest: &Value) -> Result<Lease, Failure> {
+pub fn apply(tables: Tables, kind: Kind, manifest: &Value) -> Result<Lease, DatabaseError> {
     let given = &manifest["metadata"];
     let namespace = given["namespace"].as_str().unwrap_or(DEFAULT_NAMESPACE);
     let mut wanted = json!({});
@@ -111,7 +111,7 @@ fn remove_dropped(document: &mut Value, last: &Value, wanted: &Value) {
     }
 }
 
-fn update(tables: Tables, kind: Kind, row: Row, change: impl FnOnce(&mut Value)) -> Result<Lease, Failure> {
+fn update(tables: Tables, kind: Kind, row: Row, change: impl FnOnce(&mut Value)) -> Result<Lease, DatabaseError> {
     let old = document(&row)?;
     let mut new = old.clone();
     change(&mut new);
@@ -143,7 +143,7 @@ fn tidy(document: &mut Value) {
     }
 }
 
-fn store(tables: Tables, kind: Kind, row: Row, mut document: Value) -> Result<Lease, Failure> {
+fn store(tables: Tables, kind: Kind, row: Row, mut document: Value) -> Result<Lease, DatabaseError> {
     let version = tables.next_version()?;
     tidy(&mut document);
     document["metadata"]["resourceVersion"] = json!(version.to_string());

@@ -24,7 +24,7 @@ use tokio::{
 use self::database::{Database, Key, Row};
 pub use self::file::NAME as FILE_NAME;
 use super::{
-    Change, Event, LeaseStore, Presence, Snapshot, Standing, StoreError, StoreResult,
+    Change, Event, LeaderState, LeaseStore, Presence, Snapshot, StoreError, StoreResult,
     format::{self, Scope},
     state_dir,
 };
@@ -36,7 +36,7 @@ const POLL: Duration = Duration::from_millis(200);
 const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 
 #[derive(Clone)]
-pub struct Embedded {
+pub struct EmbeddedStore {
     database: Database,
     kind: Kind,
     guard_key: Key,
@@ -48,7 +48,7 @@ fn record_key(host: &str) -> Key {
     Key { collection: HOSTS.into(), namespace: String::new(), name: host.into() }
 }
 
-impl Embedded {
+impl EmbeddedStore {
     pub async fn open(state_dir: &Path, kind: Kind, scope: Scope) -> StoreResult<Self> {
         let guard_key = Key { collection: "guards".into(), namespace: String::new(), name: scope.guard_name() };
         Ok(Self { database: Database::open(state_dir).await?, kind, guard_key, state_dir: state_dir.into(), scope })
@@ -124,7 +124,7 @@ impl Embedded {
 }
 
 #[async_trait]
-impl LeaseStore for Embedded {
+impl LeaseStore for EmbeddedStore {
     fn kind(&self) -> Kind {
         self.kind
     }
@@ -207,10 +207,10 @@ impl LeaseStore for Embedded {
     }
 
     /// The lock on the state folder has already decided.
-    async fn campaign(&self, _identity: &str, standing: watch::Sender<Standing>, stop: oneshot::Receiver<()>) {
-        standing.send_replace(Standing::Leader { until: Instant::now() + FOREVER, term: 1 });
+    async fn run_election(&self, _identity: &str, state: watch::Sender<LeaderState>, stop: oneshot::Receiver<()>) {
+        state.send_replace(LeaderState::Leader { until: Instant::now() + FOREVER, term: 1 });
         let _ = stop.await;
-        standing.send_replace(Standing::Standby);
+        state.send_replace(LeaderState::Standby);
     }
 
     async fn daemon_presence(&self) -> Presence {

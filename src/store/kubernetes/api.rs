@@ -1,4 +1,4 @@
-//! Single calls to the API server: each made once, with a deadline, and its failure classified.
+//! Single calls to the API server: each made once, with a deadline, and its error classified.
 
 use std::{error::Error, path::Path, time::Duration};
 
@@ -128,25 +128,27 @@ impl Call {
 
 /// Why a call failed, with the cases that only a list or a watch tells apart.
 #[derive(Debug)]
-pub enum Failure {
+pub enum CallError {
     /// The server cannot continue from the version that we gave.
     LostPlace,
     TooLarge,
     Store(StoreError),
 }
 
-impl From<StoreError> for Failure {
+impl From<StoreError> for CallError {
     fn from(error: StoreError) -> Self {
         Self::Store(error)
     }
 }
 
-impl From<Failure> for StoreError {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::LostPlace => Self::Unavailable("the API server lost our place in a list".into()),
-            Failure::TooLarge => Self::Unavailable("the API server's reply is larger than the limit of 32 MiB".into()),
-            Failure::Store(error) => error,
+impl From<CallError> for StoreError {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::LostPlace => Self::Unavailable("the API server lost our place in a list".into()),
+            CallError::TooLarge => {
+                Self::Unavailable("the API server's reply is larger than the limit of 32 MiB".into())
+            }
+            CallError::Store(error) => error,
         }
     }
 }
@@ -154,7 +156,7 @@ impl From<Failure> for StoreError {
 /// The API server's `Status` object.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Refusal {
+pub struct ErrorStatus {
     code: u16,
     message: String,
     details: Details,
@@ -174,14 +176,14 @@ struct Cause {
     reason: String,
 }
 
-impl Refusal {
-    pub fn classify(self, resource: Resource, remedy: &str) -> Failure {
+impl ErrorStatus {
+    pub fn classify(self, resource: Resource, remedy: &str) -> CallError {
         let Self { code, message, details } = self;
         let message = sanitize(&message);
         if code == 410 || details.causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge") {
-            return Failure::LostPlace;
+            return CallError::LostPlace;
         }
-        Failure::Store(match (code, resource) {
+        CallError::Store(match (code, resource) {
             (404, _) if details.kind == "namespaces" => StoreError::Refused(format!(
                 "the namespace {0} does not exist: create it with `kubectl create namespace {0}`",
                 sanitize(&details.name)
@@ -223,7 +225,7 @@ impl Api {
         parse(self.fetch(call).await?.body())
     }
 
-    pub async fn fetch(&self, call: Call) -> Result<Response<Bytes>, Failure> {
+    pub async fn fetch(&self, call: Call) -> Result<Response<Bytes>, CallError> {
         within(DEADLINE, async {
             let (head, body) = self.open(call).await?.into_parts();
             Ok(Response::from_parts(head, read(body).await?))
@@ -240,7 +242,7 @@ impl Api {
     }
 
     /// Returns as soon as a successful reply begins.
-    pub async fn open(&self, call: Call) -> Result<Response<Body>, Failure> {
+    pub async fn open(&self, call: Call) -> Result<Response<Body>, CallError> {
         let request = Request::builder()
             .method(call.method)
             .uri(&call.url[url::Position::BeforePath..])
@@ -256,7 +258,7 @@ impl Api {
             }
             let code = reply.status().as_u16();
             let refusal = serde_json::from_slice(&read(reply.into_body()).await?).unwrap_or_default();
-            Err(Refusal { code, ..refusal }.classify(call.resource, call.remedy))
+            Err(ErrorStatus { code, ..refusal }.classify(call.resource, call.remedy))
         })
         .await
     }
@@ -267,10 +269,10 @@ pub async fn within<T, E: From<StoreError>>(limit: Duration, work: impl Future<O
     tokio::time::timeout(limit, work).await.unwrap_or_else(|_| Err(late().into()))
 }
 
-async fn read(body: Body) -> Result<Bytes, Failure> {
+async fn read(body: Body) -> Result<Bytes, CallError> {
     match Limited::new(body, REPLY_LIMIT).collect().await {
         Ok(whole) => Ok(whole.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(Failure::TooLarge),
+        Err(error) if error.is::<LengthLimitError>() => Err(CallError::TooLarge),
         Err(error) => Err(unreachable(&*error).into()),
     }
 }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::feed::{Metadata, Update, Watched};
+use super::watcher::{Metadata, Update, Watched};
 use crate::{
     lease::{Guard, HostRecord, Version},
     store::{Change, format},

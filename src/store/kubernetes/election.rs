@@ -11,10 +11,10 @@ use tokio::{
 
 use super::{
     api::{self, Api, Collection},
-    feed::Metadata,
+    watcher::Metadata,
 };
 use crate::{
-    store::{Presence, Standing, StoreError, StoreResult},
+    store::{LeaderState, Presence, StoreError, StoreResult},
     text::sanitize,
 };
 
@@ -29,22 +29,22 @@ const STANDBY_POLL: Duration = Duration::from_secs(1);
 const RESIGN_LIMIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Deserialize)]
-struct Seat {
+struct LeaderRecord {
     metadata: Metadata,
     #[serde(default)]
-    spec: Claim,
+    spec: LeaderSpec,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Claim {
+struct LeaderSpec {
     holder_identity: String,
     lease_duration_seconds: u32,
     lease_transitions: i32,
 }
 
 /// Another daemon's claim, which runs from when we first saw this version of it.
-struct Rival {
+struct OtherLeader {
     version: String,
     expires: Instant,
 }
@@ -55,7 +55,7 @@ pub async fn presence(api: &Api, leases: Collection<'_>, name: &str) -> Option<P
         Err(StoreError::NotFound) => return Some(Presence::Absent),
         reply => reply.ok()?,
     };
-    let Seat { metadata, spec } = api::parse(reply.body()).ok()?;
+    let LeaderRecord { metadata, spec } = api::parse(reply.body()).ok()?;
     if spec.holder_identity.is_empty() {
         return Some(Presence::Absent);
     }
@@ -72,11 +72,11 @@ pub struct Election<'a> {
     duration: Duration,
     identity: &'a str,
     process: String,
-    standing: watch::Sender<Standing>,
+    state: watch::Sender<LeaderState>,
     term: u64,
     /// The Lease as our last write left it, while that is the last we know of it.
-    held: Option<Seat>,
-    rival: Option<Rival>,
+    held: Option<LeaderRecord>,
+    other_leader: Option<OtherLeader>,
     last_error: Option<StoreError>,
 }
 
@@ -87,7 +87,7 @@ impl<'a> Election<'a> {
         name: String,
         duration: Duration,
         identity: &'a str,
-        standing: watch::Sender<Standing>,
+        state: watch::Sender<LeaderState>,
     ) -> Self {
         let process = uuid::Uuid::new_v4().to_string();
         Self {
@@ -97,10 +97,10 @@ impl<'a> Election<'a> {
             duration,
             identity,
             process,
-            standing,
+            state,
             term: 0,
             held: None,
-            rival: None,
+            other_leader: None,
             last_error: None,
         }
     }
@@ -108,15 +108,15 @@ impl<'a> Election<'a> {
     pub async fn run(mut self, stop: oneshot::Receiver<()>) {
         tokio::select! {
             _ = stop => {}
-            () = self.stand() => {}
+            () = self.compete() => {}
         }
-        self.standing.send_replace(Standing::Standby);
+        self.state.send_replace(LeaderState::Standby);
         if let Err(error) = api::within(RESIGN_LIMIT, self.resign()).await {
             tracing::warn!(%error, "could not give up the election Lease; it will expire");
         }
     }
 
-    async fn stand(&mut self) {
+    async fn compete(&mut self) {
         loop {
             let began = Instant::now();
             let outcome = match self.round().await {
@@ -135,59 +135,63 @@ impl<'a> Election<'a> {
 
     async fn round(&mut self) -> StoreResult<()> {
         let limit = self.duration.mul_f64(GIVE_UP_CALL_AFTER);
-        let seat = match self.held.take() {
-            Some(seat) => Some(seat),
+        let record = match self.held.take() {
+            Some(record) => Some(record),
             None => api::within(limit, self.read()).await?,
         };
-        if self.must_wait(seat.as_ref()) {
-            if self.announce(Standing::Standby) {
-                let leader = seat.map(|seat| sanitize(&seat.spec.holder_identity));
+        if self.must_wait(record.as_ref()) {
+            if self.announce(LeaderState::Standby) {
+                let leader = record.map(|record| sanitize(&record.spec.holder_identity));
                 tracing::info!(leader, "standing by");
             }
             return Ok(());
         }
-        let renewing = seat.as_ref().is_some_and(|seat| self.is_from_this_process(seat));
+        let renewing = record.as_ref().is_some_and(|record| self.is_from_this_process(record));
         let sent = Instant::now();
-        self.held = Some(api::within(limit, self.claim(seat, renewing)).await?);
-        self.rival = None;
+        self.held = Some(api::within(limit, self.claim(record, renewing)).await?);
+        self.other_leader = None;
         if !(renewing && self.leads()) {
             self.term += 1;
             tracing::info!(identity = self.identity, term = self.term, "leading");
         }
-        self.announce(Standing::Leader { until: sent + self.duration.mul_f64(LEAD_FOR), term: self.term });
+        self.announce(LeaderState::Leader { until: sent + self.duration.mul_f64(LEAD_FOR), term: self.term });
         Ok(())
     }
 
-    async fn read(&self) -> StoreResult<Option<Seat>> {
+    async fn read(&self) -> StoreResult<Option<LeaderRecord>> {
         self.api.find(self.leases.get(&[&self.name])).await
     }
 
-    fn is_from_this_process(&self, seat: &Seat) -> bool {
-        seat.spec.holder_identity == self.identity
-            && seat.metadata.annotations.get(PROCESS_ANNOTATION) == Some(&self.process)
+    fn is_from_this_process(&self, record: &LeaderRecord) -> bool {
+        record.spec.holder_identity == self.identity
+            && record.metadata.annotations.get(PROCESS_ANNOTATION) == Some(&self.process)
     }
 
-    fn must_wait(&mut self, seat: Option<&Seat>) -> bool {
+    fn must_wait(&mut self, record: Option<&LeaderRecord>) -> bool {
         // Deleting the Lease does not stop its holder, so a claim that we have seen still runs its course.
-        if let Some(seat) = seat {
-            let same_identity = seat.spec.holder_identity == self.identity;
+        if let Some(record) = record {
+            let same_identity = record.spec.holder_identity == self.identity;
             let left_by_our_last_run = same_identity && self.term == 0;
-            if seat.spec.holder_identity.is_empty() || left_by_our_last_run || self.is_from_this_process(seat) {
+            if record.spec.holder_identity.is_empty() || left_by_our_last_run || self.is_from_this_process(record) {
                 return false;
             }
-            if same_identity && self.rival.is_none() {
+            if same_identity && self.other_leader.is_none() {
                 tracing::error!("another daemon has our identity: delete the file `identity` in one's state_dir");
             }
-            if self.rival.as_ref().is_none_or(|rival| rival.version != seat.metadata.resource_version) {
-                let claimed = Duration::from_secs(seat.spec.lease_duration_seconds.into());
+            if self
+                .other_leader
+                .as_ref()
+                .is_none_or(|other_leader| other_leader.version != record.metadata.resource_version)
+            {
+                let claimed = Duration::from_secs(record.spec.lease_duration_seconds.into());
                 let expires = Instant::now() + if claimed.is_zero() { self.duration } else { claimed };
-                self.rival = Some(Rival { version: seat.metadata.resource_version.clone(), expires });
+                self.other_leader = Some(OtherLeader { version: record.metadata.resource_version.clone(), expires });
             }
         }
-        self.rival.as_ref().is_some_and(|rival| Instant::now() < rival.expires)
+        self.other_leader.as_ref().is_some_and(|other_leader| Instant::now() < other_leader.expires)
     }
 
-    async fn claim(&self, seat: Option<Seat>, renewing: bool) -> StoreResult<Seat> {
+    async fn claim(&self, record: Option<LeaderRecord>, renewing: bool) -> StoreResult<LeaderRecord> {
         let now = format!("{:.6}", jiff::Timestamp::now());
         let mut lease = json!({
             "metadata": {"name": self.name, "annotations": {PROCESS_ANNOTATION: self.process}},
@@ -200,18 +204,18 @@ impl<'a> Election<'a> {
         if !renewing {
             lease["spec"]["acquireTime"] = json!(now);
             lease["spec"]["leaseTransitions"] =
-                json!(seat.as_ref().map_or(0, |seat| seat.spec.lease_transitions.saturating_add(1)));
+                json!(record.as_ref().map_or(0, |record| record.spec.lease_transitions.saturating_add(1)));
         }
-        let Some(seat) = seat else { return self.api.send(self.leases.create(&lease)).await };
-        lease["metadata"]["resourceVersion"] = json!(seat.metadata.resource_version);
+        let Some(record) = record else { return self.api.send(self.leases.create(&lease)).await };
+        lease["metadata"]["resourceVersion"] = json!(record.metadata.resource_version);
         self.api.send(self.leases.merge(&[&self.name], &lease)).await
     }
 
     /// A renewal that was cut short may still land in between, hence the loop.
     async fn resign(&self) -> StoreResult<()> {
-        while let Some(seat) = self.read().await?.filter(|seat| self.is_from_this_process(seat)) {
-            let patch = json!({"metadata": {"resourceVersion": seat.metadata.resource_version}, "spec": {"holderIdentity": null}});
-            match self.api.send::<Seat>(self.leases.merge(&[&self.name], &patch)).await {
+        while let Some(record) = self.read().await?.filter(|record| self.is_from_this_process(record)) {
+            let patch = json!({"metadata": {"resourceVersion": record.metadata.resource_version}, "spec": {"holderIdentity": null}});
+            match self.api.send::<LeaderRecord>(self.leases.merge(&[&self.name], &patch)).await {
                 Err(StoreError::Conflict) => {}
                 outcome => return outcome.map(drop),
             }
@@ -220,17 +224,17 @@ impl<'a> Election<'a> {
     }
 
     fn leads(&self) -> bool {
-        matches!(*self.standing.borrow(), Standing::Leader { until, .. } if Instant::now() < until)
+        matches!(*self.state.borrow(), LeaderState::Leader { until, .. } if Instant::now() < until)
     }
 
     /// Returns whether that is news.
-    fn announce(&self, standing: Standing) -> bool {
-        self.standing.send_if_modified(|shown| std::mem::replace(shown, standing) != standing)
+    fn announce(&self, state: LeaderState) -> bool {
+        self.state.send_if_modified(|shown| std::mem::replace(shown, state) != state)
     }
 
     fn report(&mut self, error: StoreError) {
         if !self.leads() {
-            self.announce(Standing::Connecting);
+            self.announce(LeaderState::Connecting);
         }
         if self.last_error.as_ref() != Some(&error) {
             match error {

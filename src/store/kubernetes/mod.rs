@@ -4,8 +4,8 @@ mod api;
 mod config_map;
 mod crd_check;
 mod election;
-mod feed;
 mod readiness;
+mod watcher;
 
 use std::{future::ready, sync::Arc};
 
@@ -21,10 +21,10 @@ use self::{
     api::{Api, Collection, PERSON_REMEDY, Resource},
     config_map::ConfigMap,
     election::Election,
-    feed::{Feed, Update, Watched},
+    watcher::{Update, Watched, Watcher},
 };
 use super::{
-    Change, DEFAULT_NAMESPACE, Event, LeaseStore, Presence, Snapshot, Standing, StoreError, StoreResult,
+    Change, DEFAULT_NAMESPACE, Event, LeaderState, LeaseStore, Presence, Snapshot, StoreError, StoreResult,
     format::{self, Scope},
 };
 use crate::{
@@ -32,7 +32,7 @@ use crate::{
     lease::{API_GROUP, API_VERSION, Edit, Guard, HostRecord, Kind, Lease, LeaseKey, Status, Version},
 };
 
-pub struct Kubernetes {
+pub struct KubernetesStore {
     api: Api,
     /// Has its own connections, so that a renewal never waits behind other writes.
     election_api: Api,
@@ -47,7 +47,7 @@ impl Watched for Lease {
     }
 }
 
-impl Kubernetes {
+impl KubernetesStore {
     pub async fn open(settings: &config::Kubernetes, scope: Scope) -> StoreResult<Self> {
         let client = api::settings(settings.kubeconfig.as_deref()).await?;
         let mut settings = settings.clone();
@@ -77,15 +77,15 @@ impl Kubernetes {
     }
 
     /// Records come first, so a holder that is missing from the leases is really gone.
-    async fn list_all(&self) -> StoreResult<(Snapshot, Feed, Vec<Feed>)> {
+    async fn list_all(&self) -> StoreResult<(Snapshot, Watcher, Vec<Watcher>)> {
         let mut snapshot = Snapshot::default();
         let guard_name = self.scope.guard_name();
-        let mut config_maps = Feed::new(&self.api, self.config_maps(), config_map::SELECTOR, &self.broken_watches);
+        let mut config_maps = Watcher::new(&self.api, self.config_maps(), config_map::SELECTOR, &self.broken_watches);
         config_maps.list(|map| snapshot.extend(config_map::change(Update::Stored(map), &guard_name))).await?;
         let mut leases: Vec<_> =
-            self.watched().map(|collection| Feed::new(&self.api, collection, "", &self.broken_watches)).collect();
-        for feed in &mut leases {
-            feed.list(|lease| snapshot.leases.push(lease)).await?;
+            self.watched().map(|collection| Watcher::new(&self.api, collection, "", &self.broken_watches)).collect();
+        for watcher in &mut leases {
+            watcher.list(|lease| snapshot.leases.push(lease)).await?;
         }
         Ok((snapshot, config_maps, leases))
     }
@@ -105,7 +105,7 @@ fn lease_change(update: Update<Lease>) -> Change {
 }
 
 #[async_trait]
-impl LeaseStore for Kubernetes {
+impl LeaseStore for KubernetesStore {
     fn kind(&self) -> Kind {
         self.settings.kind
     }
@@ -124,12 +124,12 @@ impl LeaseStore for Kubernetes {
         let ours = config_maps.follow().await?.filter_map(move |update| {
             ready(update.map_or(Some(None), |update| config_map::change(update, &guard_name).map(Some)))
         });
-        let mut feeds = vec![ours.boxed()];
-        for feed in leases {
-            feeds.push(feed.follow().await?.map(|update| update.map(lease_change)).boxed());
+        let mut watchers = vec![ours.boxed()];
+        for watcher in leases {
+            watchers.push(watcher.follow().await?.map(|update| update.map(lease_change)).boxed());
         }
-        // The first feed to lose its place ends them all.
-        Ok((snapshot, futures::stream::select_all(feeds).scan((), |(), change| ready(change)).boxed()))
+        // The first watcher to lose its place ends them all.
+        Ok((snapshot, futures::stream::select_all(watchers).scan((), |(), change| ready(change)).boxed()))
     }
 
     fn broken_watches(&self) -> watch::Receiver<usize> {
@@ -221,10 +221,10 @@ impl LeaseStore for Kubernetes {
         self.api.send::<IgnoredAny>(Resource::Events.within(namespace).create(&object)).await.map(drop)
     }
 
-    async fn campaign(&self, identity: &str, standing: watch::Sender<Standing>, stop: oneshot::Receiver<()>) {
+    async fn run_election(&self, identity: &str, state: watch::Sender<LeaderState>, stop: oneshot::Receiver<()>) {
         let leases = Resource::Elections.within(&self.settings.home_namespace);
         let (name, duration) = (self.scope.election_name(), self.settings.lease_duration);
-        Election::new(&self.election_api, leases, name, duration, identity, standing).run(stop).await;
+        Election::new(&self.election_api, leases, name, duration, identity, state).run(stop).await;
     }
 
     async fn daemon_presence(&self) -> Presence {

@@ -4,25 +4,25 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{
-    Kubernetes,
+    KubernetesStore,
     api::{Call, Collection, RBAC_REMEDY, Resource},
     crd_check,
 };
 use crate::store::{StoreError, StoreResult};
 
 /// Verbs that the daemon uses on a collection or on its subresource. config/rbac.yaml grants just these.
-struct Need<'a> {
+struct Permission<'a> {
     collection: Collection<'a>,
     subresource: &'static str,
     verbs: &'static [&'static str],
 }
 
-impl Kubernetes {
+impl KubernetesStore {
     /// Fails if the API server cannot be asked at all.
     pub(super) async fn find_problems(&self) -> StoreResult<Vec<String>> {
         let mut problems = Vec::new();
-        for need in self.needs() {
-            problems.extend(self.unmet(&need).await?);
+        for permission in self.permissions() {
+            problems.extend(self.denial(&permission).await?);
         }
         // Without its permissions, each probe would only be refused for the lack of them.
         if !problems.is_empty() {
@@ -48,23 +48,23 @@ impl Kubernetes {
         Ok(problems)
     }
 
-    fn needs(&self) -> Vec<Need<'_>> {
-        let need = |collection, subresource, verbs| Need { collection, subresource, verbs };
+    fn permissions(&self) -> Vec<Permission<'_>> {
+        let permission = |collection, subresource, verbs| Permission { collection, subresource, verbs };
         let home = &self.settings.home_namespace;
-        let mut needs = vec![
-            need(Resource::Elections.within(home), "", &["get", "create", "patch"]),
-            need(Resource::ConfigMaps.within(home), "", &["get", "list", "watch", "create", "patch", "delete"]),
+        let mut permissions = vec![
+            permission(Resource::Elections.within(home), "", &["get", "create", "patch"]),
+            permission(Resource::ConfigMaps.within(home), "", &["get", "list", "watch", "create", "patch", "delete"]),
         ];
         for leases in self.watched() {
-            needs.push(need(leases, "", &["get", "list", "watch", "patch"]));
-            needs.push(need(leases, "status", &["patch"]));
-            needs.push(need(Collection { resource: Resource::Events, ..leases }, "", &["create"]));
+            permissions.push(permission(leases, "", &["get", "list", "watch", "patch"]));
+            permissions.push(permission(leases, "status", &["patch"]));
+            permissions.push(permission(Collection { resource: Resource::Events, ..leases }, "", &["create"]));
         }
-        needs
+        permissions
     }
 
-    async fn unmet(&self, need: &Need<'_>) -> StoreResult<Option<String>> {
-        let Need { collection: Collection { resource, namespace }, subresource, verbs } = *need;
+    async fn denial(&self, permission: &Permission<'_>) -> StoreResult<Option<String>> {
+        let Permission { collection: Collection { resource, namespace }, subresource, verbs } = *permission;
         let (group, _, plural) = resource.names();
         let mut denied = Vec::new();
         for verb in verbs {

@@ -11,7 +11,7 @@ use crate::{
     host::Identity,
     lease::{Edit, Guard, HostRecord, Phase, Request, Status},
     store::{
-        Change, Event, Standing,
+        Change, Event, LeaderState,
         StoreError::{Conflict, NotFound},
     },
 };
@@ -306,14 +306,14 @@ async fn events_are_taken_for_the_longest_name(site: Site) {
 }
 
 async fn a_lone_candidate_leads_until_it_stops(site: Site) {
-    let ((sender, mut standing), (stop, stopped)) = (watch::channel(Standing::Connecting), oneshot::channel());
+    let ((sender, mut state), (stop, stopped)) = (watch::channel(LeaderState::Connecting), oneshot::channel());
     let observe = async {
-        standing.wait_for(|standing| matches!(standing, Standing::Leader { term: 1, .. })).await.unwrap();
+        state.wait_for(|state| matches!(state, LeaderState::Leader { term: 1, .. })).await.unwrap();
         stop.send(()).unwrap();
     };
-    let both = async { tokio::join!(site.daemon.campaign("a", sender, stopped), observe) };
+    let both = async { tokio::join!(site.daemon.run_election("a", sender, stopped), observe) };
     tokio::time::timeout(super::PATIENCE, both).await.unwrap();
-    assert_eq!(*standing.borrow(), Standing::Standby);
+    assert_eq!(*state.borrow(), LeaderState::Standby);
 }
 
 async fn a_sound_store_has_no_problems(site: Site) {

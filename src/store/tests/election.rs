@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     config,
-    store::{Presence, Standing, format::Scope},
+    store::{LeaderState, Presence, format::Scope},
 };
 
 const SHORT: Duration = Duration::from_secs(3);
@@ -26,10 +26,10 @@ const SHORT: Duration = Duration::from_secs(3);
 const LONG: Duration = Duration::from_hours(1);
 
 struct Candidate {
-    standing: watch::Receiver<Standing>,
+    state: watch::Receiver<LeaderState>,
     proxy: Proxy,
     stop: oneshot::Sender<()>,
-    campaign: JoinHandle<()>,
+    election: JoinHandle<()>,
 }
 
 impl Candidate {
@@ -41,23 +41,23 @@ impl Candidate {
         let proxy = Proxy::start(Cluster::shared().await).await;
         let kubeconfig = Some(proxy.kubeconfig.clone());
         let store = open_cluster(&config::Kubernetes { kubeconfig, lease_duration, ..site.settings() }, shard).await;
-        let ((sender, standing), (stop, stopped)) = (watch::channel(Standing::Connecting), oneshot::channel());
-        let campaign = tokio::spawn(async move { store.campaign(identity, sender, stopped).await });
-        Self { standing, proxy, stop, campaign }
+        let ((sender, state), (stop, stopped)) = (watch::channel(LeaderState::Connecting), oneshot::channel());
+        let election = tokio::spawn(async move { store.run_election(identity, sender, stopped).await });
+        Self { state, proxy, stop, election }
     }
 
-    async fn until(&mut self, wanted: impl FnMut(&Standing) -> bool) -> Standing {
-        *timeout(PATIENCE, self.standing.wait_for(wanted)).await.expect("it never came to that").unwrap()
+    async fn until(&mut self, wanted: impl FnMut(&LeaderState) -> bool) -> LeaderState {
+        *timeout(PATIENCE, self.state.wait_for(wanted)).await.expect("it never came to that").unwrap()
     }
 
-    async fn is(&mut self, wanted: Standing) {
-        self.until(|standing| *standing == wanted).await;
+    async fn is(&mut self, wanted: LeaderState) {
+        self.until(|state| *state == wanted).await;
     }
 
     /// Its deadline and its term, once it leads with a deadline later than `after`.
     async fn leads_beyond(&mut self, after: Instant) -> (Instant, u64) {
-        match self.until(|standing| matches!(standing, Standing::Leader { until, .. } if *until > after)).await {
-            Standing::Leader { until, term } => (until, term),
+        match self.until(|state| matches!(state, LeaderState::Leader { until, .. } if *until > after)).await {
+            LeaderState::Leader { until, term } => (until, term),
             other => unreachable!("{other:?}"),
         }
     }
@@ -67,17 +67,17 @@ impl Candidate {
     }
 
     fn may_act(&self) -> bool {
-        matches!(*self.standing.borrow(), Standing::Leader { until, .. } if Instant::now() < until)
+        matches!(*self.state.borrow(), LeaderState::Leader { until, .. } if Instant::now() < until)
     }
 
     async fn resign(self) {
         self.stop.send(()).unwrap();
-        self.campaign.await.unwrap();
+        self.election.await.unwrap();
     }
 
     async fn crash(self) {
-        self.campaign.abort();
-        assert!(self.campaign.await.unwrap_err().is_cancelled());
+        self.election.abort();
+        assert!(self.election.await.unwrap_err().is_cancelled());
     }
 }
 
@@ -92,7 +92,7 @@ async fn cut_off_leader_and_standby(site: &Site) -> (Candidate, Candidate) {
     first.leads().await;
     // It must go by the duration that the leader claimed, not by its own.
     let mut second = Candidate::start(site, "b", SHORT).await;
-    second.is(Standing::Standby).await;
+    second.is(LeaderState::Standby).await;
     first.proxy.set_down(true);
     (first, second)
 }
@@ -116,7 +116,7 @@ async fn a_leader_that_is_cut_off_lapses_and_comes_back_in_a_new_term() {
     let mut leader = Candidate::start(&site, "a", SHORT).await;
     let (_, term) = leader.leads().await;
     leader.proxy.set_down(true);
-    leader.is(Standing::Connecting).await;
+    leader.is(LeaderState::Connecting).await;
     leader.proxy.set_down(false);
     assert!(leader.leads().await.1 > term);
 }
@@ -137,7 +137,7 @@ async fn a_restarted_leader_leads_at_once() {
     leader.leads().await;
     leader.crash().await;
     let mut standby = Candidate::start(&site, "b", LONG).await;
-    standby.is(Standing::Standby).await;
+    standby.is(LeaderState::Standby).await;
     Candidate::start(&site, "a", LONG).await.leads().await;
     assert!(!standby.may_act());
 }
@@ -148,8 +148,8 @@ async fn a_leader_that_resigns_hands_over_at_once_and_a_standby_has_nothing_to_g
     let mut leader = Candidate::start(&site, "a", LONG).await;
     leader.leads().await;
     let (mut heir, mut other) = (Candidate::start(&site, "b", LONG).await, Candidate::start(&site, "c", LONG).await);
-    heir.is(Standing::Standby).await;
-    other.is(Standing::Standby).await;
+    heir.is(LeaderState::Standby).await;
+    other.is(LeaderState::Standby).await;
     other.resign().await;
     assert_eq!(on_the_lease(&site, Method::GET, Value::Null).await["spec"]["holderIdentity"], "a");
     leader.resign().await;
@@ -162,7 +162,7 @@ async fn a_leader_steps_down_when_the_lease_names_another() {
     let mut leader = Candidate::start(&site, "a", SHORT).await;
     leader.leads().await;
     on_the_lease(&site, Method::PATCH, json!({"spec": {"holderIdentity": "b", "leaseDurationSeconds": 3600}})).await;
-    leader.is(Standing::Standby).await;
+    leader.is(LeaderState::Standby).await;
 }
 
 #[tokio::test]
@@ -181,7 +181,7 @@ async fn of_two_daemons_with_one_identity_the_older_gives_way() {
     original.leads().await;
     let mut copy = Candidate::start(&site, "a", LONG).await;
     copy.leads().await;
-    original.is(Standing::Standby).await;
+    original.is(LeaderState::Standby).await;
 }
 
 #[tokio::test]

@@ -20,7 +20,7 @@ use crate::{
     store::{
         StoreError,
         format::{Scope, record_name},
-        kubernetes::Kubernetes,
+        kubernetes::KubernetesStore,
     },
 };
 
@@ -265,7 +265,7 @@ async fn a_token_file_may_end_with_a_line_end() {
 async fn a_bad_kubeconfig_is_named_and_not_quoted() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("kubeconfig");
-    let open = async || Kubernetes::open(&settings(&file), Scope::new("redfish", None)).await;
+    let open = async || KubernetesStore::open(&settings(&file), Scope::new("redfish", None)).await;
     assert_refused(open().await, file.to_str().unwrap());
     std::fs::write(&file, "users:\n- user: {token: hunter2\n  - [").unwrap();
     let error = open().await.err().unwrap().to_string();

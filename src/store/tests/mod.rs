@@ -24,7 +24,9 @@ use tempfile::TempDir;
 use tokio::time::timeout;
 
 use self::support::cluster::{Cluster, PATIENCE};
-use super::{Change, LeaseStore, StoreError, StoreResult, embedded::Embedded, format::Scope, kubernetes::Kubernetes};
+use super::{
+    Change, LeaseStore, StoreError, StoreResult, embedded::EmbeddedStore, format::Scope, kubernetes::KubernetesStore,
+};
 use crate::{
     config,
     lease::{Holder, HostRecord, Kind, Lease, LeaseKey, Phase, Status},
@@ -56,11 +58,11 @@ impl Place {
 }
 
 async fn open_folder(folder: &Path, shard: Option<&str>) -> StoreResult<Store> {
-    Ok(Arc::new(Embedded::open(folder, Kind::HostLease, Scope::new("redfish", shard)).await?))
+    Ok(Arc::new(EmbeddedStore::open(folder, Kind::HostLease, Scope::new("redfish", shard)).await?))
 }
 
 async fn open_cluster(settings: &config::Kubernetes, shard: Option<&str>) -> Store {
-    Arc::new(Kubernetes::open(settings, Scope::new("redfish", shard)).await.unwrap())
+    Arc::new(KubernetesStore::open(settings, Scope::new("redfish", shard)).await.unwrap())
 }
 
 fn settings(kubeconfig: &Path) -> config::Kubernetes {

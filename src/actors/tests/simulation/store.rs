@@ -244,7 +244,7 @@ impl LeaseStore for Link {
         self.ask(|_| Ok(())).await
     }
 
-    async fn campaign(&self, _: &str, standing: watch::Sender<Standing>, stop: oneshot::Receiver<()>) {
+    async fn run_election(&self, _: &str, standing: watch::Sender<Standing>, stop: oneshot::Receiver<()>) {
         tokio::select! {
             biased;
             _ = stop => {}

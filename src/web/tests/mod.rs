@@ -12,15 +12,16 @@ use crate::{config::Host, lease::Lease, telemetry::Service};
 
 struct Site {
     address: SocketAddr,
-    board: Board,
+    view: SharedFleetView,
     metrics: Metrics,
 }
 
 impl Site {
     async fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let site = Self { address: listener.local_addr().unwrap(), board: Board::default(), metrics: Metrics::new() };
-        tokio::spawn(serve(listener, site.board.clone(), site.metrics.clone()));
+        let site =
+            Self { address: listener.local_addr().unwrap(), view: SharedFleetView::default(), metrics: Metrics::new() };
+        tokio::spawn(serve(listener, site.view.clone(), site.metrics.clone()));
         site
     }
 
@@ -36,7 +37,7 @@ impl Site {
             "status": {"phase": phase, "conditions": conditions},
         });
         let lease: Lease = serde_json::from_str(&document.to_string()).unwrap();
-        self.board.edit().leases.insert(lease.key.clone(), Arc::new(lease));
+        self.view.edit().leases.insert(lease.key.clone(), Arc::new(lease));
     }
 
     async fn get(&self, path: &str, headers: &[(&str, &str)]) -> reqwest::Response {
@@ -54,7 +55,7 @@ async fn get_from(address: SocketAddr, path: &str, headers: &[(&str, &str)]) -> 
 async fn a_daemon_is_healthy_at_once_and_ready_when_it_leads_or_stands_by() {
     let site = Site::start().await;
     for (role, readiness) in [(Role::Connecting, 503), (Role::Standby, 200), (Role::Leader, 200)] {
-        site.board.edit().role = role;
+        site.view.edit().role = role;
         assert_eq!(site.get("/healthz", &[]).await.status(), 200);
         assert_eq!(site.get("/readyz", &[]).await.status(), readiness, "{role}");
     }
@@ -63,7 +64,7 @@ async fn a_daemon_is_healthy_at_once_and_ready_when_it_leads_or_stands_by() {
 /// A scrape after every kind of thing has happened once.
 async fn full_scrape() -> String {
     let site = Site::start().await;
-    site.board.edit().role = Role::Leader;
+    site.view.edit().role = Role::Leader;
     site.add_lease("tenant-web", "Ready", "Ready", &[]);
     site.add_lease("tenant-db", "Ready", "BmcUnreachable", &["Degraded"]);
     site.add_lease("tenant-ci", "Failed", "TemplateFailed", &["Degraded", "Stalled"]);
@@ -105,10 +106,10 @@ async fn metrics_count_the_fleet_and_name_no_lease_or_host() {
 async fn every_metric_is_documented_and_every_alert_uses_real_ones() {
     let page = full_scrape().await;
     for name in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
-        let documented = |suffix| include_str!("../../docs/monitoring.md").contains(&format!("`{name}{suffix}`"));
+        let documented = |suffix| include_str!("../../../docs/monitoring.md").contains(&format!("`{name}{suffix}`"));
         assert!(["", "_total", "_info"].into_iter().any(documented), "{name} is not in docs/monitoring.md");
     }
-    let words = include_str!("../../config/alerts.yaml").split(|c: char| !c.is_alphanumeric() && c != '_');
+    let words = include_str!("../../../config/alerts.yaml").split(|c: char| !c.is_alphanumeric() && c != '_');
     for name in words.filter(|word| word.starts_with("hostleased_")) {
         assert!(page.lines().any(|line| line.split(['{', ' ']).next() == Some(name)), "{name} is not a metric");
     }
@@ -135,7 +136,9 @@ async fn the_dashboard_needs_a_loopback_client() {
         let seen_from = MockConnectInfo(peer.parse::<SocketAddr>().unwrap());
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        tokio::spawn(axum::serve(listener, routes(Board::default(), Metrics::new()).layer(seen_from)).into_future());
+        tokio::spawn(
+            axum::serve(listener, routes(SharedFleetView::default(), Metrics::new()).layer(seen_from)).into_future(),
+        );
         assert_eq!(get_from(address, "/api/fleet", &[]).await.status(), status, "{peer}");
         assert_eq!(get_from(address, "/healthz", &[]).await.status(), 200);
     }
@@ -145,9 +148,9 @@ async fn the_dashboard_needs_a_loopback_client() {
 async fn the_fleet_is_sent_again_only_when_it_looks_different() {
     let site = Site::start().await;
     let host = Host { id: "node-1".into(), labels: [("rack".into(), "r4".into())].into(), ..Host::default() };
-    site.board.edit().hosts = Arc::new([(host.id.clone(), Arc::new(host))].into());
+    site.view.edit().hosts = Arc::new([(host.id.clone(), Arc::new(host))].into());
     let tag = site.get("/api/fleet", &[]).await.headers()["etag"].to_str().unwrap().to_owned();
-    drop(site.board.edit());
+    drop(site.view.edit());
     assert_eq!(site.get("/api/fleet", &[("if-none-match", &tag)]).await.status(), 304);
 
     site.add_lease("web", "Failed", "TemplateFailed", &["Degraded"]);

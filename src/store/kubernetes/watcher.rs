@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::api::{self, Api, Call, Collection, Failure, Refusal, Resource};
+use super::api::{self, Api, Call, CallError, Collection, ErrorStatus, Resource};
 use crate::{
     config::RetryPolicy,
     lease::Version,
@@ -27,7 +27,7 @@ const MAX_PAGE_SIZE: usize = 250;
 const PAGE_BYTES: usize = 4 << 20;
 /// We ask the server to end each watch this soon, so a longer silence means that the connection is dead.
 const WATCH_TIME: Duration = Duration::from_secs(20);
-/// The same after a failure, so that a quiet watch soon proves that it works again.
+/// The same after a error, so that a quiet watch soon proves that it works again.
 const TRIAL_WATCH_TIME: Duration = Duration::from_secs(2);
 const SILENCE_MARGIN: Duration = Duration::from_secs(5);
 const EVENT_LIMIT: usize = 16 << 20;
@@ -82,14 +82,14 @@ pub enum Update<T> {
     Deleted(T),
 }
 
-pub struct Feed {
+pub struct Watcher {
     api: Api,
     resource: Resource,
     namespace: Option<String>,
     selector: &'static str,
     /// Everything up to here has been handed on.
     version: Version,
-    watch: Option<Watch>,
+    watch: Option<WatchStream>,
     failures: u32,
     broken_watches: watch::Sender<usize>,
     outage: Option<Outage>,
@@ -111,7 +111,7 @@ impl Drop for Outage {
     }
 }
 
-impl Feed {
+impl Watcher {
     pub fn new(
         api: &Api,
         collection: Collection,
@@ -145,12 +145,12 @@ impl Feed {
             let call = self.request().query("limit", &size.to_string()).query("continue", &place);
             let reply = match self.api.fetch(call).await {
                 Ok(reply) => reply.into_body(),
-                Err(failure) => {
-                    size = match failure {
-                        Failure::TooLarge if size > 1 => size.div_ceil(FIRST_PAGE_SIZE),
+                Err(error) => {
+                    size = match error {
+                        CallError::TooLarge if size > 1 => size.div_ceil(FIRST_PAGE_SIZE),
                         // The server may have run out of time for a page that turned out large.
-                        Failure::Store(StoreError::Unavailable(_)) if size > FIRST_PAGE_SIZE => 1,
-                        failure => return Err(failure.into()),
+                        CallError::Store(StoreError::Unavailable(_)) if size > FIRST_PAGE_SIZE => 1,
+                        error => return Err(error.into()),
                     };
                     continue;
                 }
@@ -170,10 +170,10 @@ impl Feed {
     pub async fn follow<T: Watched>(mut self) -> StoreResult<BoxStream<'static, Option<Update<T>>>> {
         match self.connect().await {
             Ok(watch) => self.watch = Some(watch),
-            Err(Failure::Store(refusal @ StoreError::Refused(_))) => return Err(refusal),
+            Err(CallError::Store(refusal @ StoreError::Refused(_))) => return Err(refusal),
             Err(_) => self.failures = 1,
         }
-        let updates = futures::stream::unfold(self, |mut feed| async { Some((feed.next().await?, feed)) });
+        let updates = futures::stream::unfold(self, |mut watcher| async { Some((watcher.next().await?, watcher)) });
         Ok(updates.map(Some).chain(futures::stream::iter([None])).boxed())
     }
 
@@ -183,9 +183,9 @@ impl Feed {
             match self.step().await {
                 Ok(Some(update)) => return Some(update),
                 Ok(None) => {}
-                Err(Failure::LostPlace) => return None,
-                Err(failure) => {
-                    let error = StoreError::from(failure);
+                Err(CallError::LostPlace) => return None,
+                Err(error) => {
+                    let error = StoreError::from(error);
                     let went_silent = self.watch.take().is_some_and(|watch| watch.opened.elapsed() > WATCH_TIME);
                     self.failures = self.failures.saturating_add(1);
                     // One dropped connection is routine.
@@ -203,7 +203,7 @@ impl Feed {
     }
 
     /// Connects, or reads one event.
-    async fn step<T: Watched>(&mut self) -> Result<Option<Update<T>>, Failure> {
+    async fn step<T: Watched>(&mut self) -> Result<Option<Update<T>>, CallError> {
         let Some(watch) = &mut self.watch else {
             self.watch = Some(self.connect().await?);
             return Ok(None);
@@ -217,7 +217,7 @@ impl Feed {
         };
         let event: WatchEvent = serde_json::from_slice(&line).map_err(|error| api::unreadable(&error))?;
         let update = match event.r#type {
-            "ERROR" => return Err(parse::<Refusal>(event.object)?.classify(self.resource, api::RBAC_REMEDY)),
+            "ERROR" => return Err(parse::<ErrorStatus>(event.object)?.classify(self.resource, api::RBAC_REMEDY)),
             "BOOKMARK" => {
                 self.version = parse::<Bookmark>(event.object)?.metadata.version();
                 return Ok(None);
@@ -232,12 +232,12 @@ impl Feed {
         Ok(Some(update))
     }
 
-    async fn connect(&mut self) -> Result<Watch, Failure> {
+    async fn connect(&mut self) -> Result<WatchStream, CallError> {
         // A server restored from a backup takes a watch from a version that it has not reached, and then says nothing.
         if self.failures > 0 {
             let page: Page<IgnoredAny> = self.api.send(self.request().query("limit", "1")).await?;
             if page.metadata.version() < self.version {
-                return Err(Failure::LostPlace);
+                return Err(CallError::LostPlace);
             }
         }
         let time = if self.failures > 0 { TRIAL_WATCH_TIME } else { WATCH_TIME };
@@ -247,7 +247,7 @@ impl Feed {
             .query("allowWatchBookmarks", "true")
             .query("resourceVersion", &self.version.to_string())
             .query("timeoutSeconds", &time.as_secs().to_string());
-        Ok(Watch {
+        Ok(WatchStream {
             body: self.api.open(call).await?.into_body(),
             unread: BytesMut::new(),
             opened: Instant::now(),
@@ -257,11 +257,11 @@ impl Feed {
 }
 
 /// An object that cannot be read would come again on every resumption, so only a list gets past it.
-fn parse<T: DeserializeOwned>(object: &RawValue) -> Result<T, Failure> {
-    serde_json::from_str(object.get()).map_err(|_| Failure::LostPlace)
+fn parse<T: DeserializeOwned>(object: &RawValue) -> Result<T, CallError> {
+    serde_json::from_str(object.get()).map_err(|_| CallError::LostPlace)
 }
 
-struct Watch {
+struct WatchStream {
     body: Body,
     unread: BytesMut,
     opened: Instant,
@@ -269,7 +269,7 @@ struct Watch {
     time: Duration,
 }
 
-impl Watch {
+impl WatchStream {
     async fn line(&mut self) -> StoreResult<Option<BytesMut>> {
         let mut searched = 0;
         loop {

@@ -21,7 +21,7 @@ pub enum Role {
 }
 
 #[derive(Debug, Default)]
-pub struct Fleet {
+pub struct FleetView {
     pub role: Role,
     pub guard_tripped: bool,
     pub policy: Arc<Policy>,
@@ -33,14 +33,14 @@ pub struct Fleet {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Board(Arc<RwLock<Fleet>>);
+pub struct SharedFleetView(Arc<RwLock<FleetView>>);
 
-impl Board {
-    pub fn read(&self) -> RwLockReadGuard<'_, Fleet> {
+impl SharedFleetView {
+    pub fn read(&self) -> RwLockReadGuard<'_, FleetView> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn edit(&self) -> RwLockWriteGuard<'_, Fleet> {
+    pub fn edit(&self) -> RwLockWriteGuard<'_, FleetView> {
         let mut fleet = self.0.write().unwrap_or_else(PoisonError::into_inner);
         fleet.revision += 1;
         fleet
