@@ -1,11 +1,9 @@
 //! Checks a document as the API server would, against our own CRD: for the embedded store, and for manifests before
 //! any of them is written.
 
-use std::{
-    collections::HashMap,
-    sync::{LazyLock, Mutex, PoisonError},
-};
+use std::{collections::HashMap, sync::LazyLock};
 
+use parking_lot::Mutex;
 use regex::Regex;
 use serde_json::Value;
 use strum::IntoEnumIterator;
@@ -55,7 +53,7 @@ pub fn is_label_value(text: &str) -> bool {
 
 fn matches(pattern: &'static str, text: &str) -> bool {
     static COMPILED: LazyLock<Mutex<HashMap<&str, Regex>>> = LazyLock::new(Mutex::default);
-    let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut compiled = COMPILED.lock();
     compiled.entry(pattern).or_insert_with(|| Regex::new(pattern).expect("our own pattern")).is_match(text)
 }
 

@@ -1,9 +1,8 @@
 //! The supervisor's view of the fleet, for readers outside the actors.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
-};
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use crate::{
     config::{HostList, Policy},
@@ -37,11 +36,11 @@ pub struct SharedFleetView(Arc<RwLock<FleetView>>);
 
 impl SharedFleetView {
     pub fn read(&self) -> RwLockReadGuard<'_, FleetView> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
+        self.0.read()
     }
 
     pub fn edit(&self) -> RwLockWriteGuard<'_, FleetView> {
-        let mut fleet = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let mut fleet = self.0.write();
         fleet.revision += 1;
         fleet
     }

@@ -2,7 +2,7 @@
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
@@ -12,6 +12,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::Instant;
 
@@ -98,7 +99,7 @@ impl FleetCache {
 
     fn get(&self) -> Encoded {
         let fleet = self.view.read();
-        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut latest = self.latest.lock();
         latest.take_if(|latest| latest.revision != fleet.revision && latest.reuse_until <= Instant::now());
         latest.get_or_insert_with(|| Encoded::of(&fleet)).clone()
     }

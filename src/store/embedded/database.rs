@@ -2,10 +2,11 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::watch;
 
@@ -99,7 +100,7 @@ impl Database {
         let caller = Arc::downgrade(&waiting);
         // Calls queue off the async thread, so that they run back to back however busy it is.
         let call = off_thread(&self.path, move || {
-            let mut connection = connection.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut connection = connection.lock();
             caller.upgrade().ok_or_else(|| StoreError::Unavailable("its caller has given up".into()))?;
             match *connection {
                 Some(_) => file::check_length(&path)?,

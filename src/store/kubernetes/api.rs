@@ -3,11 +3,14 @@
 use std::{error::Error, path::Path, time::Duration};
 
 use bytes::Bytes;
-use http::{Method, Request, Response, header};
+use http::{HeaderValue, Response, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::{
+    Resource as _,
+    api::{ApiResource, DynamicObject, GetParams, GroupVersionKind, Patch, PatchParams, PostParams},
     client::Body,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+    core::{Request, request},
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -21,6 +24,7 @@ use crate::{
 const DEADLINE: Duration = Duration::from_secs(15);
 /// Room for several of the largest objects. A page of a list that is larger is asked for again in parts.
 const REPLY_LIMIT: usize = 32 << 20;
+const USER_AGENT: &str = concat!("hostleased/", env!("CARGO_PKG_VERSION"));
 pub const RBAC_REMEDY: &str = "grant it with `kubectl apply -f config/rbac.yaml`";
 /// For what config/rbac.yaml keeps from the daemon on purpose.
 pub const PERSON_REMEDY: &str =
@@ -62,67 +66,41 @@ impl Resource {
 /// One request, before it is sent.
 pub struct Call {
     resource: Resource,
-    method: Method,
-    url: url::Url,
-    content_type: &'static str,
-    body: Vec<u8>,
+    request: Result<http::Request<Vec<u8>>, request::Error>,
     /// What to do if it is forbidden.
     remedy: &'static str,
 }
 
 impl Collection<'_> {
-    /// `object` is the rest of the path: nothing, a name, or a name and a subresource.
-    pub fn call(self, method: Method, object: &[&str]) -> Call {
+    pub fn call(self, build: impl FnOnce(Request) -> Result<http::Request<Vec<u8>>, request::Error>) -> Call {
         let (group, version, plural) = self.resource.names();
-        let root = if group.is_empty() { vec!["api", version] } else { vec!["apis", group, version] };
-        let namespace = self.namespace.into_iter().flat_map(|name| ["namespaces", name]);
-        // Only the path and the query are used: `Url` is here to escape them.
-        let mut url = url::Url::parse("http://unused").expect("a valid URL");
-        url.path_segments_mut().expect("a base").extend(root).extend(namespace).push(plural).extend(object);
-        Call {
-            resource: self.resource,
-            method,
-            url,
-            content_type: "application/json",
-            body: Vec::new(),
-            remedy: RBAC_REMEDY,
-        }
+        let names = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, ""), plural);
+        let request = build(Request::new(DynamicObject::url_path(&names, self.namespace)));
+        Call { resource: self.resource, request, remedy: RBAC_REMEDY }
     }
 
-    pub fn get(self, object: &[&str]) -> Call {
-        self.call(Method::GET, object)
+    pub fn get(self, name: &str) -> Call {
+        self.call(|request| request.get(name, &GetParams::default()))
     }
 
     pub fn create(self, object: &Value) -> Call {
-        self.call(Method::POST, &[]).body("application/json", object)
+        self.call(|request| request.create(&PostParams::default(), object.to_string().into()))
     }
 
-    pub fn merge(self, object: &[&str], patch: &Value) -> Call {
-        self.call(Method::PATCH, object).body("application/merge-patch+json", patch)
+    pub fn merge(self, name: &str, patch: &Value) -> Call {
+        self.call(|request| request.patch(name, &PatchParams::default(), &Patch::Merge(patch)))
     }
 }
 
 impl Call {
     /// The OpenAPI document of the leases' group, which every user may read.
     pub fn openapi(kind: Kind) -> Self {
-        let mut call = Collection { resource: Resource::Leases(kind), namespace: None }.get(&[]);
-        call.url.set_path(&format!("/openapi/v3/apis/{API_GROUP}/{API_VERSION}"));
-        call
-    }
-
-    pub fn body(self, content_type: &'static str, body: &Value) -> Self {
-        Self { content_type, body: serde_json::to_vec(body).expect("JSON"), ..self }
+        let request = Request::new(format!("/openapi/v3/apis/{API_GROUP}")).get(API_VERSION, &GetParams::default());
+        Self { resource: Resource::Leases(kind), request, remedy: RBAC_REMEDY }
     }
 
     pub fn remedy(self, remedy: &'static str) -> Self {
         Self { remedy, ..self }
-    }
-
-    pub fn query(mut self, name: &str, value: &str) -> Self {
-        if !value.is_empty() {
-            self.url.query_pairs_mut().append_pair(name, value);
-        }
-        self
     }
 }
 
@@ -243,14 +221,10 @@ impl Api {
 
     /// Returns as soon as a successful reply begins.
     pub async fn open(&self, call: Call) -> Result<Response<Body>, CallError> {
-        let request = Request::builder()
-            .method(call.method)
-            .uri(&call.url[url::Position::BeforePath..])
-            .header(header::ACCEPT, "application/json")
-            .header(header::CONTENT_TYPE, call.content_type)
-            .header(header::USER_AGENT, concat!("hostleased/", env!("CARGO_PKG_VERSION")))
-            .body(Body::from(call.body))
-            .map_err(|error| StoreError::Refused(format!("cannot make a request of that name: {error}")))?;
+        let unnamed = |error| StoreError::Refused(format!("cannot make a request of that name: {error}"));
+        let mut request = call.request.map_err(unnamed)?.map(Body::from);
+        request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static("application/json"));
+        request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
         within(DEADLINE, async {
             let reply = self.0.send(request).await.map_err(|error| unreachable(&error))?;
             if reply.status().is_success() {

@@ -51,7 +51,7 @@ struct OtherLeader {
 
 /// Whether the Lease has a holder that renewed it in time. Both times come from the API server's clock.
 pub async fn presence(api: &Api, leases: Collection<'_>, name: &str) -> Option<Presence> {
-    let reply = match api.fetch(leases.get(&[name])).await.map_err(StoreError::from) {
+    let reply = match api.fetch(leases.get(name)).await.map_err(StoreError::from) {
         Err(StoreError::NotFound) => return Some(Presence::Absent),
         reply => reply.ok()?,
     };
@@ -159,7 +159,7 @@ impl<'a> Election<'a> {
     }
 
     async fn read(&self) -> StoreResult<Option<LeaderRecord>> {
-        self.api.find(self.leases.get(&[&self.name])).await
+        self.api.find(self.leases.get(&self.name)).await
     }
 
     fn is_from_this_process(&self, record: &LeaderRecord) -> bool {
@@ -208,14 +208,14 @@ impl<'a> Election<'a> {
         }
         let Some(record) = record else { return self.api.send(self.leases.create(&lease)).await };
         lease["metadata"]["resourceVersion"] = json!(record.metadata.resource_version);
-        self.api.send(self.leases.merge(&[&self.name], &lease)).await
+        self.api.send(self.leases.merge(&self.name, &lease)).await
     }
 
     /// A renewal that was cut short may still land in between, hence the loop.
     async fn resign(&self) -> StoreResult<()> {
         while let Some(record) = self.read().await?.filter(|record| self.is_from_this_process(record)) {
             let patch = json!({"metadata": {"resourceVersion": record.metadata.resource_version}, "spec": {"holderIdentity": null}});
-            match self.api.send::<LeaderRecord>(self.leases.merge(&[&self.name], &patch)).await {
+            match self.api.send::<LeaderRecord>(self.leases.merge(&self.name, &patch)).await {
                 Err(StoreError::Conflict) => {}
                 outcome => return outcome.map(drop),
             }

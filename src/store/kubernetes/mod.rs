@@ -11,7 +11,7 @@ use std::{future::ready, sync::Arc};
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream::BoxStream};
-use http::Method;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};
@@ -80,10 +80,11 @@ impl KubernetesStore {
     async fn list_all(&self) -> StoreResult<(Snapshot, Watcher, Vec<Watcher>)> {
         let mut snapshot = Snapshot::default();
         let guard_name = self.scope.guard_name();
-        let mut config_maps = Watcher::new(&self.api, self.config_maps(), config_map::SELECTOR, &self.broken_watches);
+        let mut config_maps =
+            Watcher::new(&self.api, self.config_maps(), Some(config_map::SELECTOR), &self.broken_watches);
         config_maps.list(|map| snapshot.extend(config_map::change(Update::Stored(map), &guard_name))).await?;
         let mut leases: Vec<_> =
-            self.watched().map(|collection| Watcher::new(&self.api, collection, "", &self.broken_watches)).collect();
+            self.watched().map(|collection| Watcher::new(&self.api, collection, None, &self.broken_watches)).collect();
         for watcher in &mut leases {
             watcher.list(|lease| snapshot.leases.push(lease)).await?;
         }
@@ -93,7 +94,7 @@ impl KubernetesStore {
     async fn put(&self, name: &str, mut map: Value, version: Option<Version>) -> StoreResult<ConfigMap> {
         let Some(version) = version else { return self.api.send(self.config_maps().create(&map)).await };
         map["metadata"]["resourceVersion"] = json!(version.to_string());
-        self.api.find(self.config_maps().merge(&[name], &map)).await?.ok_or(StoreError::Conflict)
+        self.api.find(self.config_maps().merge(name, &map)).await?.ok_or(StoreError::Conflict)
     }
 }
 
@@ -137,27 +138,30 @@ impl LeaseStore for KubernetesStore {
     }
 
     async fn get(&self, key: &LeaseKey) -> StoreResult<Option<Lease>> {
-        self.api.find(self.leases(&key.namespace).get(&[&key.name])).await
+        self.api.find(self.leases(&key.namespace).get(&key.name)).await
     }
 
     async fn write_status(&self, lease: &Lease, status: &Status) -> StoreResult<Lease> {
         let LeaseKey { namespace, name } = &lease.key;
-        self.api.send(self.leases(namespace).merge(&[name, "status"], &lease.status_patch(status))).await
+        let (options, patch) = (PatchParams::default(), Patch::Merge(lease.status_patch(status)));
+        self.api
+            .send(self.leases(namespace).call(|request| request.patch_subresource("status", name, &options, &patch)))
+            .await
     }
 
     async fn edit(&self, lease: &Lease, edit: &Edit) -> StoreResult<Lease> {
         let LeaseKey { namespace, name } = &lease.key;
-        self.api.send(self.leases(namespace).merge(&[name], &lease.edit_patch(edit))).await
+        self.api.send(self.leases(namespace).merge(name, &lease.edit_patch(edit))).await
     }
 
     async fn apply(&self, manifest: &Value) -> StoreResult<Lease> {
         let metadata = &manifest["metadata"];
+        let name = metadata["name"].as_str().unwrap_or_default();
         let call = self
             .leases(metadata["namespace"].as_str().unwrap_or(DEFAULT_NAMESPACE))
-            .call(Method::PATCH, &[metadata["name"].as_str().unwrap_or_default()])
-            .body("application/apply-patch+yaml", manifest)
-            .query("fieldManager", "hostleased-apply")
-            .query("force", "true")
+            .call(|request| {
+                request.patch(name, &PatchParams::apply("hostleased-apply").force(), &Patch::Apply(manifest))
+            })
             .remedy(PERSON_REMEDY);
         // Server-side apply answers an unknown field with a 500, which would pass for an outage.
         let mut checked = manifest.clone();
@@ -167,12 +171,12 @@ impl LeaseStore for KubernetesStore {
     }
 
     async fn delete(&self, key: &LeaseKey) -> StoreResult<()> {
-        let call = self.leases(&key.namespace).call(Method::DELETE, &[&key.name]).remedy(PERSON_REMEDY);
-        self.api.send::<IgnoredAny>(call).await.map(drop)
+        let call = self.leases(&key.namespace).call(|request| request.delete(&key.name, &DeleteParams::default()));
+        self.api.send::<IgnoredAny>(call.remedy(PERSON_REMEDY)).await.map(drop)
     }
 
     async fn get_record(&self, host: &str) -> StoreResult<Option<HostRecord>> {
-        let map: Option<ConfigMap> = self.api.find(self.config_maps().get(&[&format::record_name(host)])).await?;
+        let map: Option<ConfigMap> = self.api.find(self.config_maps().get(&format::record_name(host))).await?;
         Ok(map.map(|map| map.record(host)))
     }
 
@@ -182,13 +186,14 @@ impl LeaseStore for KubernetesStore {
     }
 
     async fn delete_record(&self, record: &HostRecord) -> StoreResult<()> {
-        let options = json!({"preconditions": {"resourceVersion": record.version.unwrap_or_default().to_string()}});
-        let call = self.config_maps().call(Method::DELETE, &[&format::record_name(&record.host)]);
-        self.api.find::<IgnoredAny>(call.body("application/json", &options)).await.map(drop)
+        let resource_version = Some(record.version.unwrap_or_default().to_string());
+        let options = DeleteParams::default().preconditions(Preconditions { resource_version, uid: None });
+        let call = self.config_maps().call(|request| request.delete(&format::record_name(&record.host), &options));
+        self.api.find::<IgnoredAny>(call).await.map(drop)
     }
 
     async fn get_guard(&self) -> StoreResult<Guard> {
-        let map: Option<ConfigMap> = self.api.find(self.config_maps().get(&[&self.scope.guard_name()])).await?;
+        let map: Option<ConfigMap> = self.api.find(self.config_maps().get(&self.scope.guard_name())).await?;
         Ok(map.map(|map| map.guard()).unwrap_or_default())
     }
 

@@ -1,5 +1,6 @@
 //! Finds what a daemon would lack in a cluster, with reads, access reviews and dry runs.
 
+use kube::api::{ListParams, PostParams};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -29,11 +30,13 @@ impl KubernetesStore {
             return Ok(problems);
         }
         let home = Resource::Elections.within(&self.settings.home_namespace);
-        let mut probes = vec![home.create(&json!({"metadata": {"generateName": "check-"}})).query("dryRun", "All")];
-        probes.extend(self.watched().take(1).map(|leases| leases.get(&[]).query("limit", "1")));
+        let mut probes = vec![dry_run(home, json!({"metadata": {"generateName": "check-"}}))];
+        probes.extend(
+            self.watched().take(1).map(|leases| leases.call(|request| request.list(&ListParams::default().limit(1)))),
+        );
         for namespace in &self.settings.namespaces {
             let event = json!({"metadata": {"generateName": "check-"}, "involvedObject": {"namespace": namespace}});
-            probes.push(Resource::Events.within(namespace).create(&event).query("dryRun", "All"));
+            probes.push(dry_run(Resource::Events.within(namespace), event));
         }
         for probe in probes {
             match self.api.send::<IgnoredAny>(probe).await {
@@ -80,4 +83,9 @@ impl KubernetesStore {
         Ok((!denied.is_empty())
             .then(|| format!("no permission to {} {object} in {place}: {RBAC_REMEDY}", denied.join(", "))))
     }
+}
+
+fn dry_run(collection: Collection, object: Value) -> Call {
+    let options = PostParams { dry_run: true, ..PostParams::default() };
+    collection.call(|request| request.create(&options, object.to_string().into()))
 }

@@ -5,13 +5,17 @@ use std::time::Duration;
 use bytes::BytesMut;
 use futures::{StreamExt, stream::BoxStream};
 use http_body_util::BodyExt;
-use kube::client::Body;
+use kube::{
+    api::{ListParams, WatchParams},
+    client::Body,
+};
 use serde::{Deserialize, de::DeserializeOwned, de::IgnoredAny};
 use serde_json::value::RawValue;
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
+use tokio_util::codec::{Decoder, LinesCodec};
 
 use super::api::{self, Api, Call, CallError, Collection, ErrorStatus, Resource};
 use crate::{
@@ -86,7 +90,7 @@ pub struct Watcher {
     api: Api,
     resource: Resource,
     namespace: Option<String>,
-    selector: &'static str,
+    selector: Option<&'static str>,
     /// Everything up to here has been handed on.
     version: Version,
     watch: Option<WatchStream>,
@@ -115,7 +119,7 @@ impl Watcher {
     pub fn new(
         api: &Api,
         collection: Collection,
-        selector: &'static str,
+        selector: Option<&'static str>,
         broken_watches: &watch::Sender<usize>,
     ) -> Self {
         let Collection { resource, namespace } = collection;
@@ -133,17 +137,20 @@ impl Watcher {
         }
     }
 
-    fn request(&self) -> Call {
-        let collection = Collection { resource: self.resource, namespace: self.namespace.as_deref() };
-        collection.get(&[]).query("labelSelector", self.selector)
+    fn collection(&self) -> Collection<'_> {
+        Collection { resource: self.resource, namespace: self.namespace.as_deref() }
+    }
+
+    fn page(&self, size: usize, place: &str) -> Call {
+        let options = ListParams { label_selector: self.selector.map(Into::into), ..ListParams::default() };
+        self.collection().call(|request| request.list(&options.limit(size as u32).continue_token(place)))
     }
 
     /// Asks for no version, which makes the list a consistent read.
     pub async fn list<T: Watched>(&mut self, mut each: impl FnMut(T)) -> StoreResult<()> {
         let (mut place, mut size) = (String::new(), FIRST_PAGE_SIZE);
         loop {
-            let call = self.request().query("limit", &size.to_string()).query("continue", &place);
-            let reply = match self.api.fetch(call).await {
+            let reply = match self.api.fetch(self.page(size, &place)).await {
                 Ok(reply) => reply.into_body(),
                 Err(error) => {
                     size = match error {
@@ -215,7 +222,7 @@ impl Watcher {
             (self.watch, self.failures, self.outage) = (None, 0, None);
             return Ok(None);
         };
-        let event: WatchEvent = serde_json::from_slice(&line).map_err(|error| api::unreadable(&error))?;
+        let event: WatchEvent = serde_json::from_str(&line).map_err(|error| api::unreadable(&error))?;
         let update = match event.r#type {
             "ERROR" => return Err(parse::<ErrorStatus>(event.object)?.classify(self.resource, api::RBAC_REMEDY)),
             "BOOKMARK" => {
@@ -235,18 +242,15 @@ impl Watcher {
     async fn connect(&mut self) -> Result<WatchStream, CallError> {
         // A server restored from a backup takes a watch from a version that it has not reached, and then says nothing.
         if self.failures > 0 {
-            let page: Page<IgnoredAny> = self.api.send(self.request().query("limit", "1")).await?;
+            let page: Page<IgnoredAny> = self.api.send(self.page(1, "")).await?;
             if page.metadata.version() < self.version {
                 return Err(CallError::LostPlace);
             }
         }
         let time = if self.failures > 0 { TRIAL_WATCH_TIME } else { WATCH_TIME };
-        let call = self
-            .request()
-            .query("watch", "true")
-            .query("allowWatchBookmarks", "true")
-            .query("resourceVersion", &self.version.to_string())
-            .query("timeoutSeconds", &time.as_secs().to_string());
+        let options = WatchParams { label_selector: self.selector.map(Into::into), ..WatchParams::default() };
+        let options = options.timeout(time.as_secs() as u32);
+        let call = self.collection().call(|request| request.watch(&options, &self.version.to_string()));
         Ok(WatchStream {
             body: self.api.open(call).await?.into_body(),
             unread: BytesMut::new(),
@@ -270,15 +274,13 @@ struct WatchStream {
 }
 
 impl WatchStream {
-    async fn line(&mut self) -> StoreResult<Option<BytesMut>> {
-        let mut searched = 0;
+    async fn line(&mut self) -> StoreResult<Option<String>> {
+        let mut lines = LinesCodec::new_with_max_length(EVENT_LIMIT);
+        let unreadable =
+            |_| StoreError::Unavailable("a watch event is not text, or is over the limit of 16 MiB".into());
         loop {
-            if let Some(length) = self.unread[searched..].iter().position(|byte| *byte == b'\n') {
-                return Ok(Some(self.unread.split_to(searched + length + 1)));
-            }
-            searched = self.unread.len();
-            if searched > EVENT_LIMIT {
-                return Err(StoreError::Unavailable("a watch event is larger than the limit of 16 MiB".into()));
+            if let Some(line) = lines.decode(&mut self.unread).map_err(unreadable)? {
+                return Ok(Some(line));
             }
             let frame = async { self.body.frame().await.transpose().map_err(|error| api::unreachable(&error)) };
             match api::within(self.time + SILENCE_MARGIN, frame).await? {
