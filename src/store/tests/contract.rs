@@ -18,14 +18,17 @@ use crate::{
 
 macro_rules! in_both_stores {
     ($($case:ident),* $(,)?) => {
-        in_both_stores!(embedded: $($case)*);
-        in_both_stores!(kubernetes: $($case)*);
-    };
-    ($store:ident: $($case:ident)*) => {
-        mod $store {
+        mod embedded {
             $(#[tokio::test]
             async fn $case() {
-                super::$case(super::Site::$store().await).await;
+                super::$case(super::Site::embedded().await).await;
+            })*
+        }
+        mod kubernetes {
+            $(#[tokio::test]
+            #[ignore = "needs etcd and kube-apiserver: run scripts/test"]
+            async fn $case() {
+                super::$case(super::Site::kubernetes().await).await;
             })*
         }
     };

@@ -98,6 +98,7 @@ async fn cut_off_leader_and_standby(site: &Site) -> (Candidate, Candidate) {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn renewals_move_the_deadline_and_keep_the_term() {
     let site = Site::kubernetes().await;
     let mut leader = Candidate::start(&site, "a", SHORT).await;
@@ -111,6 +112,7 @@ async fn renewals_move_the_deadline_and_keep_the_term() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn a_leader_that_is_cut_off_lapses_and_comes_back_in_a_new_term() {
     let site = Site::kubernetes().await;
     let mut leader = Candidate::start(&site, "a", SHORT).await;
@@ -122,6 +124,7 @@ async fn a_leader_that_is_cut_off_lapses_and_comes_back_in_a_new_term() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn a_standby_takes_over_only_after_the_leader_has_lapsed() {
     let site = Site::kubernetes().await;
     let (first, mut second) = cut_off_leader_and_standby(&site).await;
@@ -131,6 +134,7 @@ async fn a_standby_takes_over_only_after_the_leader_has_lapsed() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn a_restarted_leader_leads_at_once() {
     let site = Site::kubernetes().await;
     let mut leader = Candidate::start(&site, "a", LONG).await;
@@ -143,6 +147,7 @@ async fn a_restarted_leader_leads_at_once() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn a_leader_that_resigns_hands_over_at_once_and_a_standby_has_nothing_to_give_up() {
     let site = Site::kubernetes().await;
     let mut leader = Candidate::start(&site, "a", LONG).await;
@@ -157,6 +162,7 @@ async fn a_leader_that_resigns_hands_over_at_once_and_a_standby_has_nothing_to_g
 }
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn a_leader_steps_down_when_the_lease_names_another() {
     let site = Site::kubernetes().await;
     let mut leader = Candidate::start(&site, "a", SHORT).await;
@@ -166,6 +172,7 @@ async fn a_leader_steps_down_when_the_lease_names_another() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn deleting_the_lease_does_not_make_two_leaders() {
     let site = Site::kubernetes().await;
     let (first, mut second) = cut_off_leader_and_standby(&site).await;
@@ -175,6 +182,7 @@ async fn deleting_the_lease_does_not_make_two_leaders() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn of_two_daemons_with_one_identity_the_older_gives_way() {
     let site = Site::kubernetes().await;
     let mut original = Candidate::start(&site, "a", SHORT).await;
@@ -185,6 +193,7 @@ async fn of_two_daemons_with_one_identity_the_older_gives_way() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn each_shard_has_its_own_leader() {
     let site = Site::kubernetes().await;
     let mut first = Candidate::of_shard(&site, "a", LONG, Some("row-a")).await;
@@ -194,6 +203,7 @@ async fn each_shard_has_its_own_leader() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn a_daemon_is_present_from_its_claim_until_it_resigns_or_its_claim_runs_out() {
     let site = Site::kubernetes().await;
     assert_eq!(site.person.daemon_presence().await, Presence::Absent);

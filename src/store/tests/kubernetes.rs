@@ -25,6 +25,7 @@ use crate::{
 };
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn a_watch_resumes_after_an_outage_and_misses_nothing() {
     let (site, proxy) = (Site::kubernetes().await, Proxy::start(Cluster::shared().await).await);
     let store = site.through(&proxy.kubeconfig).await;
@@ -40,6 +41,7 @@ async fn a_watch_resumes_after_an_outage_and_misses_nothing() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn a_write_whose_reply_is_lost_is_not_sent_again() {
     let (site, proxy) = (Site::kubernetes().await, Proxy::start(Cluster::shared().await).await);
     proxy.on_write(async |moment| moment == Moment::Before);
@@ -49,28 +51,26 @@ async fn a_write_whose_reply_is_lost_is_not_sent_again() {
     assert_eq!((proxy.writes().len(), site.get("a").await.unwrap().status.phase), (1, Some(Phase::Ready)));
 }
 
-#[tokio::test]
-async fn an_expired_watch_ends_and_a_new_list_catches_up() {
-    let mut cluster = Cluster::start().await;
-    cluster.install_crds().await;
-    cluster.install(&["config/rbac.yaml"]).await;
-    let (site, proxy) = (Site::within(&cluster, Kind::HostLease).await, Proxy::start(&cluster).await);
+/// The API server forgets a resource's history when its CRD changes.
+async fn an_expired_watch_ends_and_a_new_list_catches_up(cluster: &Cluster, change_crd: impl Future) {
+    let (site, proxy) = (Site::within(cluster, Kind::HostLease).await, Proxy::start(cluster).await);
     let (store, leaving) = (site.through(&proxy.kubeconfig).await, site.create("leaving").await);
     let (_, changes) = store.follow().await.unwrap();
 
     proxy.set_down(true);
     site.person.delete(&leaving.key).await.unwrap();
     let arrived = site.create("arrived").await;
-    cluster.restart_api_server().await;
+    change_crd.await;
     proxy.set_down(false);
     assert_eq!(timeout(PATIENCE, changes.count()).await.expect("the stream must end"), 0);
 
     let (snapshot, mut changes) = eventually("a new list", async || store.follow().await.ok()).await;
-    assert_eq!(snapshot.leases, std::slice::from_ref(&arrived));
+    assert_eq!(snapshot.leases.iter().map(|lease| &lease.key).collect::<Vec<_>>(), [&arrived.key]);
     until_lease(&mut changes, &store.write_status(&arrived, &in_phase(Phase::Ready)).await.unwrap()).await;
 }
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn only_the_listed_namespaces_are_followed() {
     let [first, second, other] = [Site::kubernetes().await, Site::kubernetes().await, Site::kubernetes().await];
     let namespaces = [&first, &second, &first].map(|site| site.namespace.clone()).into();
@@ -83,6 +83,7 @@ async fn only_the_listed_namespaces_are_followed() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn what_other_controllers_put_in_an_instance_survives_every_write() {
     let cluster = Cluster::shared().await;
     let site = Site::within(cluster, Kind::BareMetalInstance).await;
@@ -134,6 +135,7 @@ async fn what_other_controllers_put_in_an_instance_survives_every_write() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn damage_to_a_record_or_the_guard_frees_nothing() {
     let (site, cluster) = (Site::kubernetes().await, Cluster::shared().await);
     site.daemon.put_record(&record("node-0", "a")).await.unwrap();
@@ -150,6 +152,7 @@ async fn damage_to_a_record_or_the_guard_frees_nothing() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn large_objects_after_small_ones_are_listed_in_smaller_pages() {
     let site = Site::kubernetes().await;
     // Together, the large ones are more than one reply may be.
@@ -178,7 +181,32 @@ async fn until_problems(store: &Store, wanted: &[&str]) {
     assert!(timeout(PATIENCE, poll).await.is_ok(), "expected {wanted:#?}, found {found:#?}");
 }
 
+async fn a_crd_that_does_not_fit_is_named(cluster: &Cluster, daemon: &Store) {
+    let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/hostleases.osac.openshift.io";
+    let sound = crate::store::crd::definition(Kind::HostLease)["spec"]["versions"][0].take();
+    let status =
+        |properties| json!({"schema": {"openAPIV3Schema": {"properties": {"status": {"properties": properties}}}}});
+    let jobs = json!({"items": {"properties": {"configVersion": null, "by": {"type": "string"}}, "required": ["by"]}});
+    for (change, words) in [
+        (status(json!({"jobs": null, "phase": {"enum": ["Ready", "Failed"]}})), "drops status.jobs, refuses"),
+        (status(json!({"jobs": jobs})), "requires status.jobs[].by, drops status.jobs[].configVersion:"),
+        (status(json!({"poweredOn": {"type": "string"}})), "gives status.poweredOn another type"),
+        (json!({"subresources": null}), "has no status subresource"),
+    ] {
+        let mut version = sound.clone();
+        json_patch::merge(&mut version, &change);
+        cluster.call(Method::PATCH, crd, &json!({"spec": {"versions": [version]}})).await;
+        until_problems(daemon, &[words]).await;
+    }
+    let mut open = sound.clone();
+    open["schema"]["openAPIV3Schema"] = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    cluster.call(Method::PATCH, crd, &json!({"spec": {"versions": [open]}})).await;
+    until_problems(daemon, &[]).await;
+}
+
+/// It also runs the other cases that spoil a cluster, since each new one takes seconds to start.
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn each_thing_that_a_new_cluster_lacks_is_named_with_its_remedy() {
     const GRANT: &str = "`kubectl apply -f config/rbac.yaml`";
     const INSTALL: &str = "`hostleased crd --kind HostLease | kubectl apply -f -`";
@@ -203,26 +231,8 @@ async fn each_thing_that_a_new_cluster_lacks_is_named_with_its_remedy() {
     assert_eq!(daemon.get(&key).await, Ok(None));
     assert_refused(daemon.delete(&key).await, "an operator's kubeconfig");
 
-    let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/hostleases.osac.openshift.io";
-    let sound = crate::store::crd::definition(Kind::HostLease)["spec"]["versions"][0].take();
-    let status =
-        |properties| json!({"schema": {"openAPIV3Schema": {"properties": {"status": {"properties": properties}}}}});
-    let jobs = json!({"items": {"properties": {"configVersion": null, "by": {"type": "string"}}, "required": ["by"]}});
-    for (change, words) in [
-        (status(json!({"jobs": null, "phase": {"enum": ["Ready", "Failed"]}})), "drops status.jobs, refuses"),
-        (status(json!({"jobs": jobs})), "requires status.jobs[].by, drops status.jobs[].configVersion:"),
-        (status(json!({"poweredOn": {"type": "string"}})), "gives status.poweredOn another type"),
-        (json!({"subresources": null}), "has no status subresource"),
-    ] {
-        let mut version = sound.clone();
-        json_patch::merge(&mut version, &change);
-        cluster.call(Method::PATCH, crd, &json!({"spec": {"versions": [version]}})).await;
-        until_problems(&daemon, &[words]).await;
-    }
-    let mut open = sound.clone();
-    open["schema"]["openAPIV3Schema"] = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    cluster.call(Method::PATCH, crd, &json!({"spec": {"versions": [open]}})).await;
-    until_problems(&daemon, &[]).await;
+    an_expired_watch_ends_and_a_new_list_catches_up(&cluster, a_crd_that_does_not_fit_is_named(&cluster, &daemon))
+        .await;
 
     cluster.kubectl(&["delete", "clusterrolebinding", "hostleased"]).await;
     let status = format!("no permission to patch hostleases/status in all namespaces: grant it with {GRANT}");
@@ -240,6 +250,7 @@ async fn each_thing_that_a_new_cluster_lacks_is_named_with_its_remedy() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn a_crd_that_cannot_be_looked_at_is_no_problem() {
     let cluster = Cluster::shared().await;
     let (site, proxy) = (Site::within(cluster, Kind::BareMetalInstance).await, Proxy::start(cluster).await);
@@ -249,6 +260,7 @@ async fn a_crd_that_cannot_be_looked_at_is_no_problem() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
 async fn a_token_file_may_end_with_a_line_end() {
     let (site, cluster) = (Site::kubernetes().await, Cluster::shared().await);
     let file = cluster.kubeconfig(&cluster.url, "unused");

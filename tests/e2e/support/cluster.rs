@@ -60,7 +60,6 @@ pub struct Cluster {
     clients: Mutex<HashMap<ThreadId, reqwest::Client>>,
     etcd: Process,
     api_server: Process,
-    api_server_command: Command,
 }
 
 /// One test's share of a cluster.
@@ -77,7 +76,8 @@ impl Cluster {
     pub async fn shared() -> &'static Self {
         static SHARED: OnceCell<Cluster> = OnceCell::const_new();
         let start = async {
-            let cluster = Self::start().await;
+            // Tests need no durability, and have more memory than CPU.
+            let cluster = Self::start_with(&[("ETCD_UNSAFE_NO_FSYNC", "true"), ("GOGC", "400")]).await;
             cluster.install_crds().await;
             cluster.install(&["config/rbac.yaml", "config/admission.yaml"]).await;
             cluster
@@ -87,10 +87,14 @@ impl Cluster {
 
     /// A cluster of the caller's own, with nothing installed.
     pub async fn start() -> Self {
+        Self::start_with(&[]).await
+    }
+
+    async fn start_with(environment: &[(&str, &str)]) -> Self {
         let mut log = String::new();
         // Another process may take a port between our choosing it and the server's binding it.
         for _ in 0..3 {
-            let mut cluster = Self::spawn();
+            let mut cluster = Self::spawn(environment);
             if cluster.comes_up().await {
                 return cluster;
             }
@@ -114,14 +118,7 @@ impl Cluster {
         .await
     }
 
-    /// Kills the API server and starts another, which knows no history from before its start.
-    pub async fn restart_api_server(&mut self) {
-        self.api_server.kill();
-        self.api_server = Process::spawn(&mut self.api_server_command, Some(&self.folder));
-        assert!(self.comes_up().await, "kube-apiserver exited");
-    }
-
-    fn spawn() -> Self {
+    fn spawn(environment: &[(&str, &str)]) -> Self {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let (etcd_program, api_server_program) = (tools::find("etcd"), tools::find("kube-apiserver"));
         let folder = tempfile::Builder::new().prefix("hostleased-cluster-").tempdir().unwrap().keep();
@@ -140,7 +137,11 @@ impl Cluster {
         let log = File::create(folder.join("log")).unwrap();
         let command = |program: &Path, arguments: String| {
             let mut command = Command::new(program);
-            command.args(arguments.split_whitespace()).current_dir(&folder).env_clear();
+            command
+                .args(arguments.split_whitespace())
+                .current_dir(&folder)
+                .env_clear()
+                .envs(environment.iter().copied());
             command.stdout(log.try_clone().unwrap()).stderr(log.try_clone().unwrap());
             command
         };
@@ -164,15 +165,7 @@ impl Cluster {
         );
         let [etcd, api_server] =
             [&mut etcd_command, &mut api_server_command].map(|command| Process::spawn(command, Some(&folder)));
-        Self {
-            url: format!("https://{secure}"),
-            admin_token,
-            folder,
-            clients: Mutex::default(),
-            etcd,
-            api_server,
-            api_server_command,
-        }
+        Self { url: format!("https://{secure}"), admin_token, folder, clients: Mutex::default(), etcd, api_server }
     }
 
     /// Those of etcd and of the API server.
