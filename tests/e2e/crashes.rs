@@ -1,4 +1,5 @@
-//! SIGKILL before and after each write, launch and reset of one whole life. Every kill has a life of its own.
+//! SIGKILL after each write, and before and after each launch and reset, of one whole life. Every kill has a life of its
+//! own. A kill before a write would leave what the kill after the step before it leaves.
 
 use std::sync::{Arc, Mutex};
 
@@ -19,20 +20,39 @@ use crate::support::{
     rig::{Rig, Store},
 };
 
-const LIVES_AT_ONCE: usize = 8;
+const MAX_CONCURRENT_LIVES: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Step {
-    Write,
-    Launch,
-    Reset,
-}
+/// Each must be met by a kill, as often as it is listed.
+const ACTIONS: [&str; 8] = [
+    "before launch",
+    "after launch",
+    "before launch",
+    "after launch",
+    "before reset",
+    "after reset",
+    "before reset",
+    "after reset",
+];
+/// The same. A life may make further writes, since a status shows whatever was learned in time for it.
+const WRITES: &[&str] = &[
+    "after PATCH lease",
+    "after POST configmaps",
+    "after PATCH configmaps",
+    "after status Provisioning",
+    "after status PoweringOn",
+    "after status Ready",
+    "after status PoweringOff",
+    "after status Ready",
+    "after status Deprovisioning",
+    "after PATCH configmaps",
+    "after PATCH lease",
+    "after DELETE configmaps",
+];
 
-/// Just before or just after a step, when `earlier` of its kind have passed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A step, when `earlier` of the same name have passed.
+#[derive(Clone, Debug, PartialEq, Eq)]
 struct Point {
-    step: Step,
-    after: bool,
+    step: String,
     earlier: usize,
 }
 
@@ -48,28 +68,32 @@ impl Trap {
     fn set(&self, rig: &Rig, proxy: Option<&Proxy>) {
         let [on_write, on_launch, on_reset] = [(); 3].map(|()| self.clone());
         if let Some(proxy) = proxy {
-            proxy.on_write(move |moment| on_write.clone().pass(Step::Write, moment == proxy::Moment::After));
+            proxy.on_named_write(move |moment, name| {
+                let passed = on_write.clone().pass(name.into(), true);
+                async move { moment == proxy::Moment::Before || passed.await }
+            });
         }
         rig.aap.on_launch(move |moment| {
-            let survived = on_launch.clone().pass(Step::Launch, moment == aap::Moment::After);
+            let survived = on_launch.clone().pass("launch".into(), moment == aap::Moment::After);
             async { if survived.await { Verdict::Proceed } else { Verdict::HangUp } }
         });
-        rig.bmcs[0].on_reset(move |moment| on_reset.clone().pass(Step::Reset, moment == bmc::Moment::After));
+        rig.bmcs[0].on_reset(move |moment| on_reset.clone().pass("reset".into(), moment == bmc::Moment::After));
     }
 
-    async fn pass(self, step: Step, after: bool) -> bool {
-        let point = {
+    async fn pass(self, name: String, after: bool) -> bool {
+        let step = format!("{} {name}", if after { "after" } else { "before" });
+        let is_trapped = {
             let mut passed = self.passed.lock().unwrap();
-            let earlier = passed.iter().filter(|point| (point.step, point.after) == (step, after)).count();
-            passed.push(Point { step, after, earlier });
-            Point { step, after, earlier }
+            let earlier = passed.iter().filter(|point| point.step == step).count();
+            passed.push(Point { step, earlier });
+            self.at.as_ref() == passed.last()
         };
-        if self.at == Some(point) {
+        if is_trapped {
             let (done, killed) = oneshot::channel();
             self.kill.send(done).await.unwrap();
             let _ = killed.await;
         }
-        self.at != Some(point)
+        !is_trapped
     }
 }
 
@@ -86,7 +110,7 @@ impl Drop for Label {
 
 /// Returns the points that the life went through.
 async fn live(store: Store, at: Option<Point>) -> Vec<Point> {
-    let _label = Label(at);
+    let _label = Label(at.clone());
     let mut rig = Rig::start(store, 1).await;
     // A lost launch is repeated after `launch_settle`, and a lost reset after half of its time.
     rig.configure(json!({"aap": {"launch_settle": "1s"}, "power": {"timeout": "8s", "graceful_timeout": "8s"}}));
@@ -134,30 +158,27 @@ async fn create_use_and_delete(rig: &Rig) {
     rig.until_no_records().await;
 }
 
-async fn kill_at_every_point(store: Store) -> Vec<Point> {
+async fn kill_at_every_point(store: Store, required: &[&str]) {
     let points = live(store, None).await;
-    // Two writes may merge into one, so a life can end before it comes to the last write of the first.
-    let reaches = |point| async move { live(store, Some(point)).await.contains(&point).then_some(point) };
+    let reaches =
+        |point: Point| async move { live(store, Some(point.clone())).await.contains(&point).then_some(point) };
     // A task for each, so that a failure prints only its own logs.
-    let lives = stream::iter(&points).map(|point| spawn_local(reaches(*point))).buffer_unordered(LIVES_AT_ONCE);
+    let lives = stream::iter(points).map(|point| spawn_local(reaches(point))).buffer_unordered(MAX_CONCURRENT_LIVES);
     let killed: Vec<_> = LocalSet::new().run_until(lives.filter_map(async |life| life.unwrap()).collect()).await;
-    println!("killed at {} of {} points", killed.len(), points.len());
-    killed
-}
-
-fn count(points: &[Point], step: Step) -> usize {
-    points.iter().filter(|point| point.step == step).count()
+    for (index, step) in required.iter().enumerate() {
+        let earlier = required[..index].iter().filter(|earlier| *earlier == step).count();
+        let point = Point { step: step.to_string(), earlier };
+        assert!(killed.contains(&point), "no kill at {point:?}, only at {killed:?}");
+    }
 }
 
 #[tokio::test]
 async fn no_kill_repeats_or_loses_a_job_or_a_reset() {
-    let killed = kill_at_every_point(Store::HostLease).await;
-    assert_eq!((count(&killed, Step::Launch), count(&killed, Step::Reset)), (4, 4));
-    assert!(count(&killed, Step::Write) >= 30, "{killed:#?}");
+    kill_at_every_point(Store::HostLease, &[&ACTIONS, WRITES].concat()).await;
 }
 
 /// Its writes are transactions, which no test can stop in the middle.
 #[tokio::test]
 async fn nor_does_one_at_a_launch_or_a_reset_with_the_embedded_store() {
-    assert_eq!(kill_at_every_point(Store::Embedded).await.len(), 8);
+    kill_at_every_point(Store::Embedded, &ACTIONS).await;
 }

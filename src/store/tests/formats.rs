@@ -19,6 +19,11 @@ fn parsed(text: &str) -> Value {
     serde_json::from_str(text).unwrap()
 }
 
+/// A sample as it is stored. Stored text is compared as text, so a new order of fields would rewrite every object.
+fn compact(sample: &str) -> String {
+    sample.split_whitespace().collect()
+}
+
 fn as_format(number: u32, sample: &str) -> String {
     let mut body = parsed(sample);
     body["v"] = json!(number);
@@ -26,23 +31,23 @@ fn as_format(number: u32, sample: &str) -> String {
 }
 
 #[test]
-fn an_operation_is_read_and_written_back_whole() {
+fn an_operation_is_read_and_written_back_byte_for_byte() {
     let operation = Operation::parse(OPERATION).unwrap();
-    assert_eq!(parsed(&operation.to_json()), parsed(OPERATION));
+    assert_eq!(operation.to_json(), compact(OPERATION));
     assert_eq!((operation.launch.unwrap().floor, operation.reset.unwrap().kind), (1040, ResetKind::GracefulShutdown));
 }
 
 #[test]
-fn a_host_record_is_read_and_written_back_whole() {
+fn a_host_record_is_read_and_written_back_byte_for_byte() {
     let record = format::decode_record("r4-u21", RECORD, 1);
-    assert_eq!(parsed(&format::encode(&record)), parsed(RECORD));
+    assert_eq!(format::encode(&record), compact(RECORD));
     assert_eq!((record.dirty.as_deref(), &*record.holder.name, record.unreadable), (Some("rhel9"), "web-1", false));
 }
 
 #[test]
-fn a_guard_is_read_and_written_back_whole() {
+fn a_guard_is_read_and_written_back_byte_for_byte() {
     let guard = format::decode_guard(GUARD, 1);
-    assert_eq!(parsed(&format::encode(&guard)), parsed(GUARD));
+    assert_eq!(format::encode(&guard), compact(GUARD));
     assert_eq!((guard.tripped, guard.recent.len()), (false, 2));
 }
 

@@ -25,7 +25,7 @@ pub enum Moment {
     After,
 }
 
-type Hook = Arc<dyn Fn(Moment) -> BoxFuture<'static, bool> + Send + Sync>;
+type Hook = Arc<dyn Fn(Moment, &str) -> BoxFuture<'static, bool> + Send + Sync>;
 
 pub struct Proxy {
     /// Leads through the proxy, with only what config/rbac.yaml grants the daemon.
@@ -80,7 +80,15 @@ impl Proxy {
         &self,
         hook: impl Fn(Moment) -> F + Send + Sync + 'static,
     ) {
-        *self.shared.hook.lock().unwrap() = Some(Arc::new(move |moment| hook(moment).boxed()));
+        self.on_named_write(move |moment, _| hook(moment));
+    }
+
+    /// As `on_write`, with a name for the write, such as `POST configmaps` or `status Provisioning`.
+    pub fn on_named_write<F: Future<Output = bool> + Send + 'static>(
+        &self,
+        hook: impl Fn(Moment, &str) -> F + Send + Sync + 'static,
+    ) {
+        *self.shared.hook.lock().unwrap() = Some(Arc::new(move |moment, name| hook(moment, name).boxed()));
     }
 
     /// The method and path of each write so far to a lease, a host record or the guard.
@@ -122,21 +130,32 @@ impl Shared {
             return Ok(Response::builder().status(code).body(Body::empty())?);
         }
         let is_write = head.method != Method::GET && (path.starts_with(GROUP) || path.contains("/configmaps"));
+        let name = name_of(&head.method, path, &body);
         if is_write {
             self.writes.lock().unwrap().push(format!("{} {path}", head.method));
-            self.pass(Moment::Before).await?;
+            self.pass(Moment::Before, &name).await?;
         }
         head.headers.remove(header::HOST);
         let request = self.http.request(head.method, format!("{}{}", self.upstream, head.uri));
         let reply = request.headers(head.headers).body(body).send().await?;
         if is_write {
-            self.pass(Moment::After).await?;
+            self.pass(Moment::After, &name).await?;
         }
         Ok(Response::builder().status(reply.status()).body(Body::from_stream(reply.bytes_stream()))?)
     }
 
-    async fn pass(&self, moment: Moment) -> Result<(), &'static str> {
+    async fn pass(&self, moment: Moment, name: &str) -> Result<(), &'static str> {
         let Some(hook) = self.hook.lock().unwrap().clone() else { return Ok(()) };
-        hook(moment).await.then_some(()).ok_or("dropped by the test")
+        hook(moment, name).await.then_some(()).ok_or("dropped by the test")
+    }
+}
+
+fn name_of(method: &Method, path: &str, body: &[u8]) -> String {
+    let patch: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+    let mut conditions = patch["status"]["conditions"].as_array().into_iter().flatten();
+    match conditions.find(|condition| condition["type"] == "Ready").and_then(|ready| ready["reason"].as_str()) {
+        Some(reason) => format!("status {reason}"),
+        None if path.contains("/configmaps") => format!("{method} configmaps"),
+        None => format!("{method} lease"),
     }
 }
