@@ -9,20 +9,24 @@ use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use crate::config::RetryPolicy;
 
 /// Enough doublings to take a millisecond past any usable `retry.max`.
-const MOST_DOUBLINGS: u32 = 32;
+const MAX_DOUBLINGS: u32 = 31;
 
-/// How long to wait after `failures` failures in a row: doubling up to `retry.max`, less up to a quarter as jitter.
-pub fn delay(policy: &RetryPolicy, failures: u32) -> Duration {
-    // The crate's own jitter cannot be seeded, and a simulation must replay exactly.
+/// `initial` doubled `doublings` times, up to `max`.
+pub fn doubled(initial: Duration, max: Duration, doublings: u32) -> Duration {
     let mut steps = ExponentialBackoffBuilder::new()
-        .with_initial_interval(policy.initial)
-        .with_max_interval(policy.max)
+        .with_initial_interval(initial)
+        .with_max_interval(max)
         .with_multiplier(2.0)
         .with_randomization_factor(0.0)
         .with_max_elapsed_time(None)
         .build();
-    let step = (0..failures.clamp(1, MOST_DOUBLINGS)).filter_map(|_| steps.next_backoff()).last();
-    step.unwrap_or(policy.max).min(policy.max).mul_f64(1.0 - fastrand::f64() / 4.0)
+    (0..=doublings.min(MAX_DOUBLINGS)).filter_map(|_| steps.next_backoff()).last().unwrap_or(max).min(max)
+}
+
+/// How long to wait after `failures` failures in a row: doubling up to `retry.max`, less up to a quarter as jitter.
+pub fn delay(policy: &RetryPolicy, failures: u32) -> Duration {
+    // The crate's own jitter cannot be seeded, and a simulation must replay exactly.
+    doubled(policy.initial, policy.max, failures.saturating_sub(1)).mul_f64(1.0 - fastrand::f64() / 4.0)
 }
 
 /// The wait that a reply's `Retry-After` asks for. The caller must cap it.

@@ -15,6 +15,8 @@ use crate::{
 pub struct Failure {
     pub error: StoreError,
     pub of_status: bool,
+    /// The store took the status and dropped what it records.
+    pub pruned: bool,
 }
 
 pub struct Writer<'a> {
@@ -45,7 +47,11 @@ impl<'a> Writer<'a> {
                 Write::TakeRecord { record, from } => self.take_record(record, from).await,
                 Write::DeleteRecord(record) => self.delete_record(record).await,
             };
-            written.map_err(|error| Failure { error, of_status: matches!(write, Write::Status(_)) })?;
+            written.map_err(|error| Failure { error, of_status: matches!(write, Write::Status(_)), pruned: false })?;
+            if matches!(&write, Write::Status(status) if !lease.status.keeps_record_of(status)) {
+                let cause = "The store drops the job history or the conditions. An operator must correct the CRD.";
+                return Err(Failure { error: StoreError::Refused(cause.into()), of_status: true, pruned: true });
+            }
         }
         Ok(())
     }

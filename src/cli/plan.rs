@@ -133,7 +133,9 @@ impl Preview {
         match write {
             Write::Status(status) => self.lease.status = status,
             Write::Edit(edit) => {
-                self.tenure.allocating &= !matches!(edit, Edit::Assign { .. });
+                if matches!(edit, Edit::Assign { .. }) {
+                    (self.tenure.allocating, self.tenure.blanked) = (false, false);
+                }
                 self.lease = self.lease.edited(&edit);
             }
             Write::PutRecord(record) | Write::TakeRecord { record, .. } => self.tenure.claim = Claim::Ours(record),

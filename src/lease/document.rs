@@ -1,18 +1,19 @@
 //! The translation between a stored document of either kind and a [`Lease`].
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{
-    API_GROUP, API_VERSION, Condition, Edit, Job, Kind, Lease, LeaseKey, Meta, Phase, REQUEST_ANNOTATION, Spec, Status,
-    version::config_version,
+    API_GROUP, API_VERSION, Condition, Edit, Job, Kind, Lease, LeaseKey, Meta, PAUSED_ANNOTATION, Phase,
+    REQUEST_ANNOTATION, Spec, Status, version::config_version,
 };
 use crate::text::sanitize;
 
-const PARAMETERS_LIMIT: usize = 256 * 1024;
+/// For each field of a spec.
+const MAX_FIELD_BYTES: usize = 256 * 1024;
 
 #[derive(Deserialize)]
 struct Document {
@@ -41,7 +42,7 @@ struct StoredMeta {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct StoredSpec {
-    pub host_type: String,
+    pub host_type: Option<String>,
     #[serde(rename = "externalHostID")]
     pub external_host_id: String,
     pub external_host_name: String,
@@ -89,19 +90,35 @@ fn power(kind: Kind, powered_on: Option<bool>, run_strategy: Option<&str>) -> Op
 }
 
 fn parameters_problem(parameters: &str) -> Option<String> {
-    if parameters.len() > PARAMETERS_LIMIT {
-        return Some("is larger than the limit of 256 KiB".into());
-    }
     if parameters.is_empty() {
         return None;
     }
     // The parser's own words could repeat the text, which may hold a tenant's secrets.
     let error = serde_json::from_str::<BTreeMap<String, IgnoredAny>>(parameters).err()?;
-    Some(format!("is not a JSON object (line {}, column {})", error.line(), error.column()))
+    Some(format!("templateParameters is not a JSON object (line {}, column {})", error.line(), error.column()))
+}
+
+fn is_oversized(field: &Value) -> bool {
+    field.as_str().map_or_else(|| field.to_string().len(), str::len) > MAX_FIELD_BYTES
 }
 
 impl Spec {
-    fn parse(kind: Kind, text: &str) -> serde_json::Result<Self> {
+    /// Also returns the text to keep. Oversized fields count towards the config version and are then dropped, so that
+    /// a few tenants cannot fill the daemon's memory.
+    fn parse(kind: Kind, text: &str) -> serde_json::Result<(Self, Arc<str>)> {
+        let whole = Self::parse_whole(kind, text)?;
+        if text.len() <= MAX_FIELD_BYTES {
+            return Ok((whole, text.into()));
+        }
+        let mut fields: BTreeMap<String, Value> = serde_json::from_str(text)?;
+        let dropped = fields.extract_if(.., |_, field| is_oversized(field)).map(|(name, _)| name).last();
+        let invalid = dropped.map(|name| format!("{} is larger than the limit of 256 KiB", sanitize(&name)));
+        let kept = serde_json::to_string(&fields)?;
+        let (config_version, invalid) = (whole.config_version, invalid.or(whole.invalid));
+        Ok((Self { config_version, invalid, ..Self::parse_whole(kind, &kept)? }, kept.into()))
+    }
+
+    fn parse_whole(kind: Kind, text: &str) -> serde_json::Result<Self> {
         let stored: StoredSpec = serde_json::from_str(text)?;
         Ok(Self {
             config_version: config_version(kind, &stored),
@@ -164,6 +181,7 @@ impl<'de> Deserialize<'de> for Lease {
         let status = Status::parse(kind, status.as_deref().map_or("{}", RawValue::get));
         let problems = [("spec", spec.as_ref().err()), ("status", status.as_ref().err())];
         let unreadable = problems.iter().find_map(|(part, error)| Some(sanitize(&format!("{part}: {}", (*error)?))));
+        let (spec, spec_json) = spec.unwrap_or_else(|_| (Spec::default(), spec_json.into()));
         Ok(Self {
             kind,
             key: LeaseKey::new(&metadata.namespace, &metadata.name),
@@ -178,9 +196,9 @@ impl<'de> Deserialize<'de> for Lease {
                 finalizers: metadata.finalizers,
                 owner_references: metadata.owner_references,
             },
-            spec: spec.unwrap_or_default(),
+            spec,
             status: status.unwrap_or_default(),
-            spec_json: spec_json.into(),
+            spec_json,
             unreadable,
         })
     }
@@ -191,6 +209,12 @@ fn without_nulls(fields: impl IntoIterator<Item = (String, Value)>) -> Value {
 }
 
 impl Lease {
+    /// The config version that this spec has with another `hostType`, or with none.
+    pub fn config_version_with(&self, host_type: Option<&str>) -> Option<String> {
+        let stored: StoredSpec = serde_json::from_str(&self.spec_json).ok().filter(|_| self.spec.invalid.is_none())?;
+        Some(config_version(self.kind, &StoredSpec { host_type: host_type.map(str::to_owned), ..stored }))
+    }
+
     /// The whole object, as a playbook receives it.
     pub fn to_document(&self) -> Value {
         let meta = &self.meta;
@@ -231,6 +255,9 @@ impl Lease {
             Edit::AddFinalizer => patch["metadata"]["finalizers"] = others.chain([self.kind.finalizer()]).collect(),
             Edit::SetRequest(request) => patch["metadata"]["annotations"] = json!({REQUEST_ANNOTATION: request}),
             Edit::RemoveRequest => patch["metadata"]["annotations"] = json!({REQUEST_ANNOTATION: null}),
+            Edit::SetPaused(paused) => {
+                patch["metadata"]["annotations"] = json!({PAUSED_ANNOTATION: paused.then_some("true")});
+            }
             Edit::Assign { host_id, host_class } => {
                 patch["spec"] = json!({"externalHostID": host_id, "hostClass": host_class});
             }
@@ -247,6 +274,10 @@ impl Lease {
         let mut document = self.to_document();
         json_patch::merge(&mut document, &self.edit_patch(edit));
         let mut edited: Self = serde_json::from_str(&document.to_string()).expect("our own document");
+        if !matches!(edit, Edit::Assign { .. } | Edit::Release { .. }) {
+            edited.spec = self.spec.clone();
+        }
+        edited.spec.invalid.clone_from(&self.spec.invalid);
         edited.meta.generation += i64::from(edited.spec != self.spec);
         edited
     }

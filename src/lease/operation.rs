@@ -80,6 +80,27 @@ pub struct Operation {
     pub approved: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub abandoned: bool,
+
+    /// When the provision jobs of the last hour were launched.
+    #[serde(skip_serializing_if = "is_default")]
+    pub provisions: Vec<Timestamp>,
+    /// The same for wipes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub wipes: Vec<Timestamp>,
+    /// The host has another lease's data, which no job of this lease has overwritten yet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub foreign_data: bool,
+    /// When the BMC last answered, it showed a machine that is not this lease's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub wrong_machine: bool,
+    /// The lease has been seen without a `hostType`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub untyped: bool,
+    /// The last `restartTrigger` that we dealt with, in case the status loses its copy.
+    #[serde(skip_serializing_if = "is_default")]
+    pub trigger: Option<i64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignored: Option<IgnoredRequest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -150,6 +171,13 @@ pub enum RestartStep {
 pub struct Order {
     pub request: Request,
     pub config_version: String,
+}
+
+/// The latest request, if it did not apply.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct IgnoredRequest {
+    pub message: String,
+    pub at: Timestamp,
 }
 
 #[derive(Serialize, Deserialize)]

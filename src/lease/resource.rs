@@ -40,7 +40,8 @@ pub struct Lease {
     pub meta: Meta,
     pub spec: Spec,
     pub status: Status,
-    /// The spec as stored, for the playbooks: they may read fields that we do not know.
+    /// The spec as stored, for the playbooks: they may read fields that we do not know. It leaves out any that is over
+    /// the size limit.
     pub spec_json: Arc<str>,
     /// Why the spec or the status could not be read. Such a lease is never written or acted on.
     pub unreadable: Option<String>,
@@ -61,13 +62,14 @@ pub struct Meta {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Spec {
-    pub host_type: String,
+    /// `None` under a CRD that has no such field.
+    pub host_type: Option<String>,
     /// `externalHostID`.
     pub host_id: String,
     pub host_class: String,
     pub host_selector: BTreeMap<String, String>,
     pub template_id: String,
-    /// Why `templateParameters` cannot be sent to a playbook.
+    /// Why the spec cannot be sent to a playbook, starting with the field at fault.
     pub invalid: Option<String>,
     pub powered_on: Option<bool>,
     pub restart_trigger: Option<i64>,
@@ -100,6 +102,7 @@ pub enum Edit {
     AddFinalizer,
     SetRequest(Request),
     RemoveRequest,
+    SetPaused(bool),
     Assign {
         host_id: String,
         host_class: String,

@@ -186,6 +186,15 @@ impl Status {
         self.jobs.iter().rfind(|job| job.touches_host())
     }
 
+    /// Whether this, as a store returned it, holds all that `written` records. A CRD silently prunes what it does not know.
+    pub fn keeps_record_of(&self, written: &Self) -> bool {
+        let record = |status: &Self| {
+            let job = status.latest_job().map(|job| (job.id.clone(), job.kind, job.state, job.config_version.clone()));
+            (job, status.condition(ConditionType::Operation).map(|condition| condition.message.clone()))
+        };
+        record(self) == record(written)
+    }
+
     pub fn headline(&self) -> Headline<'_> {
         let flagged = [ConditionType::Paused, ConditionType::Degraded].into_iter().find(|name| self.is_true(*name));
         let source = self.condition(flagged.unwrap_or(ConditionType::Ready));

@@ -168,6 +168,9 @@ prop_compose! {
             uid: owner.clone(), host: owner.clone(), entry: owner.clone(), vouched: owner.clone(),
             failed_at: at, flapping_until: at,
             owner, launch, doubtful, drifts, request, attempts, timeouts, allocated, fresh, lost, approved, abandoned,
+            provisions: Vec::from_iter(at), wipes: Vec::from_iter(at), trigger,
+            foreign_data: lost, wrong_machine: fresh, untyped: repeat,
+            ignored: at.map(|at| IgnoredRequest { message: number.to_string(), at }),
         }
     }
 }

@@ -12,7 +12,8 @@ type Labels = BTreeMap<String, String>;
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct Hashed<'a> {
-    host_type: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host_type: Option<&'a str>,
     #[serde(rename = "ExternalHostID")]
     external_host_id: &'a str,
     external_host_name: &'a str,
@@ -40,7 +41,8 @@ fn unless_empty(labels: &Labels) -> Option<&Labels> {
 
 pub(super) fn config_version(kind: Kind, spec: &StoredSpec) -> String {
     let hashed = Hashed {
-        host_type: &spec.host_type,
+        // OSAC dropped the field from a BareMetalInstance and from its hash together.
+        host_type: spec.host_type.as_deref().or((kind == Kind::HostLease).then_some("")),
         external_host_id: &spec.external_host_id,
         external_host_name: &spec.external_host_name,
         host_class: &spec.host_class,

@@ -19,7 +19,7 @@ impl Pass<'_> {
             let message = format!(
                 "No clean host of type \"{}\" that matches the selector is free. Leases are served oldest first as \
                  hosts come free.",
-                sanitize(&self.lease.spec.host_type)
+                sanitize(self.lease.spec.host_type.as_deref().unwrap_or_default())
             );
             self.set(Type::Allocated, false, Reason::NoFreeHost.into(), &message);
             return show(Row::failed(Reason::NoFreeHost, message));

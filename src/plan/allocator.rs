@@ -77,7 +77,7 @@ impl Allocator {
     /// `None` says that the lease wants no host, or no longer does.
     pub fn set_waiting(&mut self, key: &LeaseKey, lease: Option<&Lease>) {
         let wanted = lease.map(|lease| {
-            let wish = features(&lease.spec.host_type, &lease.spec.host_selector);
+            let wish = features(lease.spec.host_type.as_deref().unwrap_or_default(), &lease.spec.host_selector);
             Waiter { place: (lease.meta.created, key.clone()), wish, offer: None }
         });
         let unchanged = self.waiters.get(key).zip(wanted.as_ref());
@@ -186,7 +186,7 @@ mod tests {
         let mut looks = 0;
         for n in 0..250 {
             let lease = lease(&format!("l{n}"), json!({"selector": {"hostSelector": {"rack": "b", "disk": "hdd"}}}));
-            let wish = features(&lease.spec.host_type, &lease.spec.host_selector);
+            let wish = features("compute", &lease.spec.host_selector);
             looks += 1 + allocator.candidates(&wish).position(|id| *id == hosts[4 * n + 3].id).unwrap();
             allocator.set_waiting(&lease.key, Some(&lease));
             allocator.make_offers();

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     config::Policy,
     fault::Reason,
-    lease::{ConditionType as Type, Lease, PAUSED_ANNOTATION, Phase, Truth},
+    lease::{ConditionType as Type, Edit, Lease, PAUSED_ANNOTATION, Phase, Truth},
 };
 
 fn is_another_shards(tenure: &Tenure, policy: &Policy) -> bool {
@@ -24,7 +24,7 @@ pub fn is_managed(lease: &Lease, tenure: &Tenure, policy: &Policy) -> bool {
     let placed = !lease.spec.host_id.is_empty() || lease.is_deleted() || has_been_held(lease, tenure);
     lease.unreadable.is_none()
         && !is_another_shards(tenure, policy)
-        && (lease.spec.host_class == policy.host_class && placed || tenure.allocating)
+        && (lease.spec.host_class == policy.host_class && placed || tenure.allocating || tenure.blanked)
 }
 
 impl Pass<'_> {
@@ -54,6 +54,10 @@ impl Pass<'_> {
         self.op.owner.clone_from(&policy.host_class);
         if paused {
             return Err(self.pause());
+        }
+        if tenure.blanked {
+            let (host_id, host_class) = (tenure.host_id.clone(), policy.host_class.clone());
+            return self.write_only(Write::Edit(Edit::Assign { host_id, host_class }));
         }
         if tenure.allocating {
             return self.allocation();
@@ -122,6 +126,7 @@ impl Pass<'_> {
         self.end_restart();
         self.forget_power_failures();
         (self.op.reset, self.status.powered_on) = (None, None);
+        (self.op.foreign_data, self.op.wrong_machine) = (false, false);
         self.set(Type::PowerSynced, Truth::Unknown, "Progressing", "");
         self.set(Type::Available, false, "NotProvisioned", "");
     }

@@ -52,9 +52,26 @@ impl Action {
     /// The lease that a launch's playbook receives. It names the held host and its role, whatever the spec says now.
     pub fn payload(lease: &Lease, host_id: &str, template_id: &str) -> Value {
         let mut document = lease.to_document();
+        if lease.is_deleted() {
+            trim_for_wipe(lease, &mut document);
+        }
         document["spec"]["externalHostID"] = host_id.into();
         document["spec"]["templateID"] = template_id.into();
         document
+    }
+}
+
+/// Nothing that a tenant puts in a lease may make AAP refuse its wipe, or the playbook trip over it.
+fn trim_for_wipe(lease: &Lease, document: &mut Value) {
+    const MAX_BYTES: usize = 512 * 1024;
+    const MAX_KEPT_FIELD_BYTES: usize = 4096;
+    let oversized = document.to_string().len() > MAX_BYTES;
+    for part in ["metadata", "spec", "status"] {
+        let Some(fields) = document[part].as_object_mut() else { continue };
+        fields.retain(|name, field| {
+            !(oversized && field.to_string().len() > MAX_KEPT_FIELD_BYTES
+                || lease.spec.invalid.is_some() && name == "templateParameters")
+        });
     }
 }
 

@@ -13,6 +13,10 @@ use crate::{
 
 impl Pass<'_> {
     pub fn deletion(&mut self) -> Step<Verdict> {
+        let may_be_ours = self.lease.has_finalizer() || self.history_leaves_dirty();
+        if self.tenure.claim == Claim::Unreadable && may_be_ours && !self.op.abandoned {
+            return show(self.unreadable_row());
+        }
         if self.is_unmarked_and_dirty() {
             let dirty = Some(self.lease.spec.template_id.clone());
             self.ensure_record(HostRecord { dirty, ..self.record_for_us() })?;
@@ -44,9 +48,11 @@ impl Pass<'_> {
         let unmarked = match &self.tenure.claim {
             Claim::Free => !self.tenure.host_id.is_empty(),
             Claim::Ours(record) | Claim::Left(record) => record.dirty.is_none(),
-            Claim::Rival => false,
+            Claim::Rival | Claim::Unreadable => false,
         };
-        unmarked && (self.history_leaves_dirty() || self.lacks_history())
+        // If the store has lost the history too, the launch is all that tells of it.
+        let launched = self.status.latest_job().is_none() && !self.op.vouched.is_empty();
+        unmarked && (self.history_leaves_dirty() || self.lacks_history() || launched)
     }
 
     /// Whether a deprovision job has run or has to.
@@ -63,6 +69,7 @@ impl Pass<'_> {
         let Some(template) = self.check_launch_template()? else {
             return Err(Verdict::Await(self.row_before_launch()));
         };
+        self.check_machine_to_wipe()?;
         self.await_launch_turn(true)?;
         self.op.reset = None;
         Ok(self.launch(template, template_id.to_owned()))
@@ -82,7 +89,11 @@ impl Pass<'_> {
             search.urgent
                 && (self.seen.jobs_trouble.is_some() || (has_intent && self.seen.search(&search.token).is_some()))
         });
-        if !(cancelled || searched || self.op.lost) {
+        let unseen = self.out.wants.poll.is_some()
+            && self.out.action.is_none()
+            && !self.seen.is_acting()
+            && self.seen.jobs_trouble.is_some();
+        if !(cancelled || searched || unseen || self.op.lost) {
             return Err(waiting);
         }
         self.out.action = None;
@@ -92,7 +103,11 @@ impl Pass<'_> {
     /// OSAC's allocator frees whatever `externalHostID` names, so it must never name another lease's host.
     fn release(&mut self) -> Step<Verdict> {
         self.await_permission()?;
-        let host_id = if self.tenure.claim == Claim::Rival { String::new() } else { self.tenure.host_id.clone() };
+        let host_id = if matches!(self.tenure.claim, Claim::Rival | Claim::Unreadable) {
+            String::new()
+        } else {
+            self.tenure.host_id.clone()
+        };
         self.out.writes.push(Write::Edit(Edit::Release { host_id }));
         if self.seen.claim_trouble.is_some() && self.status.jobs == self.lease.status.jobs {
             // The refusal stays on show while we try again.

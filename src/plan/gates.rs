@@ -76,12 +76,12 @@ impl Gates {
 
     /// Counts the lease towards `aap.max_running` while we follow a job of it. `None` is a lease that is not ours.
     pub fn track(&mut self, key: &LeaseKey, lease: Option<&Lease>) {
-        use Reason::{HostChanged, HostConflict, NeedsDecision, Paused, UnknownHost};
+        use Reason::{HostChanged, HostConflict, NeedsDecision, Paused, RecordUnreadable, UnknownHost};
         let running = lease.is_some_and(|lease| {
             lease.status.latest_job().is_some_and(Job::is_active)
                 && !matches!(
                     lease.status.headline().reason,
-                    Some(Paused | NeedsDecision | UnknownHost | HostChanged | HostConflict)
+                    Some(Paused | NeedsDecision | UnknownHost | HostChanged | HostConflict | RecordUnreadable)
                 )
         });
         if running {

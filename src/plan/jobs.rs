@@ -3,14 +3,15 @@
 use super::{
     Action, Search,
     observations::SeenJob,
-    pass::{Pass, Step, later, show},
+    pass::{Pass, Step, Verdict, later, show},
+    provisioning::LAUNCH_WINDOW,
     row::Row,
     tenure::Doubt,
 };
 use crate::{
     fault::{Delivery, Reason},
     job::{JobProgress, JobReport},
-    lease::{Cancel, CancelCause, Job, JobState, Launch, Phase},
+    lease::{Cancel, CancelCause, Job, JobState, JobType, Launch, Phase, Request},
     text::sanitize,
 };
 
@@ -125,6 +126,10 @@ impl Pass<'_> {
         });
         self.op.attempts = if retried && self.op.order.is_none() { self.op.attempts.saturating_add(1) } else { 1 };
         (self.op.order, self.op.failed_at, self.op.approved) = (None, None, false);
+        let (now, wipe) = (self.now, self.status.latest_job().is_some_and(|job| job.kind == JobType::Deprovision));
+        let launches = if wipe { &mut self.op.wipes } else { &mut self.op.provisions };
+        launches.retain(|earlier| later(*earlier, LAUNCH_WINDOW) > now);
+        launches.push(now);
         let Some(job) = self.latest_job_mut() else { return };
         job.id = report.id.to_string();
         job.message = job_message(if report.progress.is_active() { &report.explanation } else { "" }, &report.link);
@@ -157,7 +162,9 @@ impl Pass<'_> {
         let cancelling = self.op.cancel.as_ref().map(|cancel| cancel.cause);
         let (mut twin, mut unsearched) = (None, false);
         for launch in self.op.doubtful.clone() {
-            if cancelling != Some(CancelCause::Twin) && self.reached(later(launch.at, self.policy.retry.stalled)) {
+            if cancelling != Some(CancelCause::Twin)
+                && self.reached(later(launch.at, self.policy.retry.duplicate_watch))
+            {
                 continue;
             }
             self.want_search(&launch, cancelling == Some(CancelCause::Twin));
@@ -185,6 +192,9 @@ impl Pass<'_> {
     /// L15 and L16.
     fn await_job(&mut self, id: u64) -> Step {
         let seen = self.seen.job.as_ref().filter(|seen| seen.report.id == id);
+        if seen.is_some_and(|seen| self.is_a_strangers(&seen.report)) {
+            return self.lose_job();
+        }
         if let Some(seen) = seen.filter(|seen| !seen.report.progress.is_active()) {
             self.record_end(seen)?;
             return self.cancel_twins();
@@ -211,10 +221,48 @@ impl Pass<'_> {
             let timed_out = started.is_some_and(|started| self.reached(later(started, self.policy.jobs.job_timeout)));
             timed_out.then_some(CancelCause::Timeout)
         };
-        if let Some(cause) = cause {
+        // Until AAP has shown the job, its id may be a stranger's.
+        if let Some(cause) = cause.filter(|_| seen.is_some() || self.seen.has_launched(id)) {
             self.cancel(id, cause)?;
         }
         show(self.unless_aap_fails(self.job_row(), seen.is_some()))
+    }
+
+    /// Ids are unique only within one AAP, so a job that we launched must carry our token. Another controller's has none.
+    fn is_a_strangers(&self, report: &JobReport) -> bool {
+        let (Some(job), Some(launch)) = (self.status.latest_job(), &self.op.launch) else { return false };
+        let shown = !matches!(report.progress, JobProgress::Purged | JobProgress::Hidden);
+        let dropped_it = self.op.cancel.as_ref().is_some_and(|cancel| cancel.cause == CancelCause::VariablesIgnored);
+        let token = report.token.as_deref().unwrap_or_default();
+        // After a launch that came to nothing, only the start of the job's own token is known.
+        let is_ours = token == launch.token || launch.void && token.starts_with(&self.lease.meta.uid);
+        let ours_to_know = job.launched_at().is_some_and(|time| time <= launch.at) && !(launch.void && job.is_active());
+        shown && !dropped_it && ours_to_know && !is_ours
+    }
+
+    /// AWX can call a live job failed and correct that later, so such a job is read again just before the next launch.
+    pub fn confirm_failure(&mut self) -> Step {
+        let failed = self.status.latest_job().filter(|job| matches!(job.state, JobState::Failed | JobState::Canceled));
+        let Some(id) = failed.and_then(Job::number) else { return Ok(()) };
+        let Some(SeenJob { report, .. }) = self.seen.job.as_ref().filter(|seen| seen.report.id == id && !seen.outdated)
+        else {
+            self.out.wants.poll = Some(id);
+            return match &self.seen.jobs_trouble {
+                Some(trouble) => show(self.trouble_row(trouble)),
+                None => Err(Verdict::Await(self.row_before_launch())),
+            };
+        };
+        let limit = report.started.map(|started| later(started, self.policy.jobs.job_timeout));
+        let in_time = limit.is_none_or(|limit| report.finished.unwrap_or(self.now) < limit);
+        let corrected = report.progress.is_active() || report.progress == JobProgress::Succeeded && in_time;
+        if !corrected || self.is_a_strangers(report) {
+            return Ok(());
+        }
+        (self.op.failed_at, self.out.wants.turn) = (None, None);
+        if let Some(job) = self.latest_job_mut() {
+            (job.state, job.message) = (JobState::Running, report.link.clone());
+        }
+        show(self.job_row())
     }
 
     fn record_end(&mut self, SeenJob { report, last_listed, .. }: &SeenJob) -> Step {
@@ -237,6 +285,10 @@ impl Pass<'_> {
             (JobProgress::Purged, _) => (JobState::Failed, "It was deleted from AAP before it was seen to end."),
             _ => (JobState::Failed, report.explanation.as_str()),
         };
+        if state == JobState::Succeeded {
+            self.op.foreign_data = false;
+            self.op.order.take_if(|order| order.request == Request::Retry);
+        }
         self.op.failed_at = (state != JobState::Succeeded).then(|| report.finished.unwrap_or(self.now).min(self.now));
         if let Some(job) = self.latest_job_mut() {
             (job.state, job.message) = (state, job_message(text, &report.link));

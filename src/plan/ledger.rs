@@ -7,11 +7,23 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Claim, Tenure, allocator::Allocator};
+use super::{
+    Claim, Tenure,
+    aliases::{Aliases, Unlisted},
+    allocator::Allocator,
+};
 use crate::{
     config::{HostList, Policy},
-    lease::{HostRecord, Kind, Lease, LeaseKey, Version},
+    host::Identity,
+    lease::{ConditionType, HostRecord, Kind, Lease, LeaseKey, Operation, Version},
 };
+
+/// The uid under which unreadable records are indexed. No lease can have it.
+const UNKNOWN_HOLDER: &str = "?";
+
+fn holder_uid(record: &HostRecord) -> &str {
+    if record.unreadable { UNKNOWN_HOLDER } else { &record.holder.uid }
+}
 
 /// The right that a lease has to a host without a record, strongest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +65,11 @@ pub struct Ledger {
     /// Hosts whose record is clean and has no holder any more.
     leftovers: BTreeSet<String>,
     allocator: Allocator,
+    aliases: Aliases,
+    /// Hosts that have a record and no entry, and have not been compared with the host list yet.
+    unlisted: BTreeSet<String>,
+    /// An unreadable record has come or gone. It names no holder, so any lease may be affected.
+    review_all: bool,
     changed: BTreeSet<LeaseKey>,
 }
 
@@ -66,13 +83,13 @@ impl Ledger {
 
     pub fn reconfigure(&mut self, policy: Arc<Policy>, hosts: Arc<HostList>) {
         (self.policy, self.hosts, self.allocator) = (policy, hosts, Allocator::default());
+        self.aliases.reconfigure(self.hosts.clone());
+        self.unlisted = self.records.keys().filter(|host| self.aliases.entry(host).is_none()).cloned().collect();
         let allocatable = self.hosts.keys().filter(|_| self.policy.allocate);
         for host in allocatable.chain(self.records.keys()).cloned().collect::<Vec<_>>() {
             self.review_host(&host);
         }
-        for key in self.leases.keys().cloned().collect::<Vec<_>>() {
-            self.review_lease(&key);
-        }
+        self.review_all = true;
     }
 
     pub fn lease(&self, key: &LeaseKey) -> Option<&Arc<Lease>> {
@@ -126,10 +143,46 @@ impl Ledger {
         }
     }
 
+    /// Takes in the machine that the holder of `host` has just read, before its record says so.
+    pub fn sight(&mut self, host: &str, identity: &Identity) {
+        if self.records.get(host).is_some_and(|record| record.identity.is_none()) {
+            let earlier = self.aliases.dependents(host);
+            self.aliases.sight(host, identity, false);
+            earlier.iter().for_each(|host| self.review_one_host(host));
+            self.review_host(host);
+        }
+    }
+
+    /// Carries over what `earlier` knew and the store does not.
+    pub fn keep_sightings_of(&mut self, earlier: &Self) {
+        earlier.aliases.unrecorded().for_each(|(host, identity)| self.sight(host, identity));
+    }
+
     /// The leases that have changed, or whose tenure may have, since the last call.
     pub fn take_changed(&mut self) -> BTreeSet<LeaseKey> {
+        if std::mem::take(&mut self.review_all) {
+            self.leases.keys().cloned().collect::<Vec<_>>().iter().for_each(|key| self.review_lease(key));
+        }
+        self.look_for_renames();
         self.changed.extend(self.allocator.make_offers());
         std::mem::take(&mut self.changed)
+    }
+
+    /// A host that has left the list while it is held or dirty may be back under another id.
+    fn look_for_renames(&mut self) {
+        let hosts = std::mem::take(&mut self.unlisted);
+        // To a shard, every other shard's host is unlisted.
+        if hosts.is_empty() || self.policy.shard.is_some() {
+            return;
+        }
+        let records = hosts.iter().filter_map(|host| self.records.get(host));
+        let unlisted = records.filter(|record| record.holder.host_class == self.policy.host_class).map(|record| {
+            let holder = self.leases.get(&record.holder.key()).map(|entry| &entry.lease);
+            let entry = holder.and_then(|lease| Operation::of(&lease.status).ok()?).map(|op| op.entry);
+            Unlisted { id: &record.host, identity: record.identity.as_ref(), entry }
+        });
+        self.aliases.find_successors(&unlisted.collect::<Vec<_>>(), self.hosts.values());
+        hosts.iter().for_each(|host| self.review_host(host));
     }
 
     /// Clean records of leases that are gone, which are ours to delete.
@@ -145,16 +198,18 @@ impl Ledger {
             None if allocating => {
                 self.allocated_holding(lease).or(self.allocator.offer(&lease.key)).unwrap_or_default()
             }
-            None => &lease.spec.host_id,
+            None => self.blanked_holding(lease).unwrap_or(&lease.spec.host_id),
         };
+        let alias = self.alias(host_id).cloned();
         let outranked = || {
             let best = self.namings_of(host_id).next();
             best.is_some_and(|best| best.key != lease.key && best.right != Right::None)
         };
         let claim = match self.records.get(host_id) {
-            Some(record) if !record.unreadable && record.holder.uid == lease.meta.uid => Claim::Ours(record.clone()),
+            Some(record) if record.unreadable => Claim::Unreadable,
+            Some(record) if record.holder.uid == lease.meta.uid => Claim::Ours(record.clone()),
             Some(record) if self.is_held(record) => Claim::Rival,
-            _ if outranked() => Claim::Rival,
+            _ if outranked() || alias.is_some() => Claim::Rival,
             Some(record) => Claim::Left(record.clone()),
             None => Claim::Free,
         };
@@ -162,10 +217,41 @@ impl Ledger {
             record.host != host_id
                 && record.dirty.is_none()
                 && record.holder.host_class == self.policy.host_class
-                && (self.policy.shard.is_none() || self.hosts.contains_key(&record.host))
+                && (self.policy.shard.is_none() || self.aliases.entry(&record.host).is_some())
         });
-        let entry = self.hosts.get(host_id).cloned();
-        Tenure { host_id: host_id.to_owned(), entry, claim, stray: stray.cloned(), allocating }
+        // A previous id serves only the leases and records that already have it.
+        let known = claim != Claim::Free || lease.has_finalizer() || self.hosts.contains_key(host_id);
+        let entry = self.aliases.entry(host_id).filter(|_| known).cloned();
+        let blanked = !allocating && self.blanked_holding(lease).is_some();
+        Tenure { host_id: host_id.to_owned(), entry, claim, stray: stray.cloned(), allocating, blanked, alias }
+    }
+
+    /// Another id under which the host's machine is taken. A host that is already in use never yields.
+    fn alias<'a>(&'a self, host: &'a str) -> Option<&'a String> {
+        let in_use = self.records.get(host).is_some_and(|record| record.identity.is_some() || record.dirty.is_some());
+        let taken = |other: &&String| {
+            self.records.contains_key(*other) || self.namings_of(other).any(|naming| naming.right < Right::Age)
+        };
+        self.aliases.other_ids(host).find(taken).filter(|_| !in_use).or(self.aliases.seen_first_as(host))
+    }
+
+    /// The host that a live lease holds, if its spec has lost it. Only a lease that we placed gets its class back too.
+    fn blanked_holding(&self, lease: &Lease) -> Option<&str> {
+        let (spec, class) = (&lease.spec, &self.policy.host_class);
+        let ours =
+            spec.host_class == *class || spec.host_class.is_empty() && lease.status.is_true(ConditionType::Allocated);
+        let held = self.holdings_of(&lease.meta.uid).filter(|record| record.holder.host_class == *class);
+        let blanked = ours && spec.host_id.is_empty() && !lease.is_deleted();
+        held.min_by_key(|record| record.dirty.is_none()).filter(|_| blanked).map(|record| record.host.as_str())
+    }
+
+    /// An unreadable record names no holder, but the lease remembers which host its jobs ran on.
+    fn unreadable_holding(&self, lease: &Lease) -> Option<&str> {
+        if !self.holdings.contains_key(UNKNOWN_HOLDER) || lease.status.latest_job().is_none() {
+            return None;
+        }
+        let record = self.records.get(&Operation::of(&lease.status).ok()??.host)?;
+        record.unreadable.then_some(&record.host)
     }
 
     fn is_held(&self, record: &HostRecord) -> bool {
@@ -189,12 +275,14 @@ impl Ledger {
             .holdings_of(&lease.meta.uid)
             .filter(|record| lease.is_deleted() && record.holder.host_class == self.policy.host_class);
         let kept = ours.map(|record| record.host.as_str()).min_by_key(|host| *host != lease.spec.host_id);
-        self.dirty_holding(lease).or(kept)
+        self.dirty_holding(lease).or_else(|| self.unreadable_holding(lease)).or(kept)
     }
 
     /// A host that was claimed for the lease and is not yet in its spec.
     fn allocated_holding(&self, lease: &Lease) -> Option<&str> {
-        self.holdings_of(&lease.meta.uid).map(|record| record.host.as_str()).find(|host| self.hosts.contains_key(*host))
+        self.holdings_of(&lease.meta.uid)
+            .map(|record| record.host.as_str())
+            .find(|host| self.aliases.entry(host).is_some())
     }
 
     /// A lease that has had a host is not given another just because someone blanked its fields.
@@ -233,7 +321,7 @@ impl Ledger {
             Some(record) => self.records.insert(host.to_owned(), record),
             None => self.records.remove(host),
         };
-        if let Some(uid) = earlier.as_ref().map(|earlier| &earlier.holder.uid)
+        if let Some(uid) = earlier.as_ref().map(holder_uid)
             && let Some(hosts) = self.holdings.get_mut(uid)
         {
             hosts.retain(|held| held != host);
@@ -241,11 +329,23 @@ impl Ledger {
                 self.holdings.remove(uid);
             }
         }
-        if let Some(record) = record.as_ref().filter(|record| !record.unreadable) {
-            let hosts = self.holdings.entry(record.holder.uid.clone()).or_insert_with(|| Vec::with_capacity(1));
+        if let Some(record) = &record {
+            let hosts = self.holdings.entry(holder_uid(record).to_owned()).or_insert_with(|| Vec::with_capacity(1));
             hosts.push(host.to_owned());
             hosts.sort();
         }
+        self.review_all |= [&earlier, &record].into_iter().flatten().any(|record| record.unreadable);
+        if earlier.is_none() && self.aliases.entry(host).is_none() {
+            self.unlisted.insert(host.to_owned());
+        }
+        let dependents = self.aliases.dependents(host);
+        let same_holder = earlier.as_ref().map(holder_uid) == record.as_ref().map(holder_uid);
+        match record.as_ref().and_then(|record| record.identity.as_ref()) {
+            Some(identity) => self.aliases.sight(host, identity, true),
+            None if same_holder => {}
+            None => self.aliases.forget(host),
+        }
+        dependents.iter().for_each(|host| self.review_one_host(host));
         self.review_host(host);
         for holder in [earlier, record].into_iter().flatten().map(|record| record.holder.key()) {
             self.review_lease(&holder);
@@ -281,11 +381,16 @@ impl Ledger {
     }
 
     fn review_host(&mut self, host: &str) {
+        self.review_one_host(host);
+        self.aliases.dependents(host).iter().for_each(|host| self.review_one_host(host));
+    }
+
+    fn review_one_host(&mut self, host: &str) {
         let naming: Vec<LeaseKey> = self.namings_of(host).map(|naming| naming.key.clone()).collect();
         let (record, entry) = (self.records.get(host), self.hosts.get(host));
         let leftover = record.is_some_and(|record| {
-            let ours =
-                entry.is_some() || (self.policy.shard.is_none() && record.holder.host_class == self.policy.host_class);
+            let ours = self.aliases.entry(host).is_some()
+                || (self.policy.shard.is_none() && record.holder.host_class == self.policy.host_class);
             ours && record.dirty.is_none() && !self.is_held(record)
         });
         if leftover {
@@ -294,8 +399,16 @@ impl Ledger {
             self.leftovers.remove(host);
         }
         if let Some(entry) = entry.filter(|_| self.policy.allocate) {
-            self.changed.extend(self.allocator.set_free(entry, record.is_none() && naming.is_empty()));
+            let unused = |id: &String| !self.records.contains_key(id) && self.namings_of(id).next().is_none();
+            let free = unused(&entry.id) && self.aliases.other_ids(host).all(unused);
+            self.changed.extend(self.allocator.set_free(entry, free));
         }
         self.changed.extend(naming);
+        self.changed.extend(
+            record
+                .filter(|record| !record.unreadable)
+                .map(|record| record.holder.key())
+                .filter(|key| self.leases.contains_key(key)),
+        );
     }
 }

@@ -55,8 +55,11 @@ impl Pass<'_> {
             Turn::Queued if staggered => show(Row::working(Reason::Queued, "Waiting for its turn to power on.")),
             Turn::Queued => show(Row::working(Reason::Queued, "Waiting for a free place among the running jobs.")),
             Turn::Held => {
-                let message = "Too many hosts were disrupted at once, so the guard has shut. An operator must request \
-                               `approve` for this lease, or run `hostleased clear --guard`.";
+                let keep = if self.lease.is_deleted() { " Both wipe the host; `abandon` keeps its data." } else { "" };
+                let message = format!(
+                    "Too many hosts were disrupted at once, so the guard has shut. An operator must request \
+                     `approve` for this lease, or run `hostleased clear --guard`.{keep}"
+                );
                 show(Row::stalled(Reason::Held, message).in_phase(Phase::Progressing))
             }
         }

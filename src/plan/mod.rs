@@ -3,6 +3,7 @@
 //! [`decide`] is the only place where a phase or a condition is chosen. It has a file for each section of
 //! docs/lifecycle.md. [`Ledger`] and [`Gates`] answer the questions that span leases.
 
+mod aliases;
 mod allocation;
 mod allocator;
 mod authority;
@@ -29,7 +30,7 @@ pub use ledger::Ledger;
 pub use limits::{Need, Turn, Work};
 pub use observations::{Epoch, Observation, Observations};
 pub use provisioning::retry_delay;
-pub use requests::has_request_under_way;
+pub use requests::{has_request_under_way, objection};
 pub use tenure::{Claim, Tenure};
 
 use jiff::Timestamp;
@@ -65,6 +66,10 @@ fn first_row_that_applies(pass: &mut Pass<'_>) -> Step<Verdict> {
     pass.take_request()?;
     pass.claim()?;
     pass.follow_jobs()?;
+    // The end of a job can raise a doubt.
+    if let Some(doubt) = pass.doubt() {
+        return pass::show(doubt.row(false));
+    }
     pass.provisioning()
 }
 

@@ -7,12 +7,13 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Action, Need, Turn, pass::later};
+use super::{Action, Need, Turn, Work, pass::later, provisioning::LAUNCH_WINDOW};
 use crate::{
     config::RetryPolicy,
     fault::{Delivery, Fault, Reason},
     host::{PowerState, Reading},
     job::{JobReport, Launched, Template},
+    lease::JobType,
 };
 
 /// More than the intent and the doubtful launches of one lease.
@@ -93,6 +94,8 @@ pub(super) struct SeenJob {
     pub report: JobReport,
     pub at: Timestamp,
     pub last_listed: Option<Timestamp>,
+    /// It came before the lease was given its turn to launch.
+    pub outdated: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -107,6 +110,8 @@ pub struct Observations {
     pub(super) first_read_at: Option<Timestamp>,
     pub(super) bmc: Option<Check<Reading>>,
     pub(super) cued: bool,
+    /// When the read that is in flight began.
+    pub(super) read_begun: Option<Timestamp>,
     pub(super) unsettled_since: Option<Timestamp>,
     pub(super) template: Option<Check<Template>>,
     pub(super) job: Option<SeenJob>,
@@ -115,6 +120,8 @@ pub struct Observations {
     /// The latest send that certainly never left, though its record may be in the store.
     pub(super) withheld: Option<u64>,
     pub(super) launch: Option<Attempt<Launched>>,
+    /// When AAP accepted each launch of the last hour, in case the status loses count.
+    pub(super) launches: Vec<(JobType, Timestamp)>,
     pub(super) cancel: Option<Attempt>,
     pub(super) reset: Option<Attempt>,
     pub(super) claim_trouble: Option<Trouble>,
@@ -187,8 +194,9 @@ impl Observations {
     ) {
         let pacing = Pacing { now, retry, backoff };
         match observation {
-            Observation::ReadBegun => (self.cued, self.first_read_at) = (false, None),
+            Observation::ReadBegun => (self.cued, self.first_read_at, self.read_begun) = (false, None, Some(now)),
             Observation::Read(epoch, result) => {
+                self.read_begun = None;
                 let unsettled = result.as_ref().is_ok_and(|reading| reading.power == PowerState::Unsettled);
                 self.unsettled_since = unsettled.then(|| self.unsettled_since.unwrap_or(now));
                 pacing.check(&mut self.bmc, epoch, result);
@@ -205,7 +213,7 @@ impl Observations {
             }
             Observation::Job { report, last_listed } => {
                 self.jobs_trouble = None;
-                self.job = Some(SeenJob { report, at: now, last_listed });
+                self.job = Some(SeenJob { report, at: now, last_listed, outdated: false });
             }
             Observation::Searched { token, begun, jobs } => {
                 self.jobs_trouble = None;
@@ -220,7 +228,11 @@ impl Observations {
                 self.withheld = Some(send);
             }
             Observation::Withheld(Action::Cancel { .. }) => {}
-            Observation::Sending(Action::Launch { send, .. }) => begin(&mut self.launch, send),
+            Observation::Sending(Action::Launch { send, kind, .. }) => {
+                self.launches.retain(|(_, at)| later(*at, LAUNCH_WINDOW) > now);
+                self.launches.push((kind, now));
+                begin(&mut self.launch, send);
+            }
             Observation::Sending(Action::Cancel { job, .. }) => begin(&mut self.cancel, job),
             Observation::Sending(Action::Reset { send, .. }) => begin(&mut self.reset, send),
             Observation::Launched(outcome) => {
@@ -229,6 +241,8 @@ impl Observations {
                     if launched.variables_ignored {
                         self.template = None;
                     }
+                } else {
+                    self.launches.pop();
                 }
                 pacing.delivered(&mut self.launch, outcome);
             }
@@ -239,12 +253,19 @@ impl Observations {
                 self.claim_trouble =
                     result.err().map(|cause| pacing.trouble(earlier, Fault::new(Reason::FinalizerFailed, cause)));
             }
-            Observation::Turn(turn) => self.turn = turn,
+            Observation::Turn(turn) => {
+                if let Some(job) = &mut self.job {
+                    job.outdated |=
+                        turn != self.turn && matches!(turn, Some((Need { work: Work::Launch, .. }, Turn::Granted)));
+                }
+                self.turn = turn;
+            }
             Observation::Recheck => self.recheck(now),
         }
     }
 
     fn recheck(&mut self, now: Timestamp) {
+        self.launches.clear();
         // A read that is in flight was made with the old settings, so its failure must not count as the recheck.
         self.cued |= self.bmc.as_ref().is_none_or(|check| check.result.is_err());
         let troubles = [
@@ -257,6 +278,13 @@ impl Observations {
         for trouble in troubles.into_iter().flatten() {
             trouble.again_at = now;
         }
+    }
+
+    /// Whether AAP has told this process that a launch of ours made the job.
+    pub(super) fn has_launched(&self, job: u64) -> bool {
+        let outcome = self.launch.as_ref().and_then(|attempt| attempt.outcome.as_ref());
+        matches!(outcome, Some(Delivery::Accepted(launched)) if launched.job.id == job)
+            || self.searches.iter().flat_map(|search| &search.jobs).any(|found| found.id == job)
     }
 
     pub(super) fn search(&self, token: &str) -> Option<&SearchResult> {

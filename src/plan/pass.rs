@@ -66,14 +66,17 @@ impl<'a> Pass<'a> {
         };
         let (status, out) = (lease.status.clone(), Decision::default());
         let mut pass = Self { lease, tenure, seen, policy, now, nonce, memory, status, op, out };
+        pass.restamp();
         pass.op.bind(&lease.meta.uid);
         pass.op.fresh = match lease.status.latest_job() {
             None => pass.op.fresh || !lease.has_finalizer(),
             Some(job) => pass.op.fresh && job.is_intent(),
         };
-        pass.op.order.take_if(|order| order.config_version != lease.spec.config_version);
+        // If `adopt` lapsed on a new lease, the running server would be imaged.
+        let lasting = pass.ordered() == Some(Request::Adopt) && pass.is_untouched();
+        pass.op.order.take_if(|order| order.config_version != lease.spec.config_version && !lasting);
         if memory == Memory::Absent {
-            pass.status.restart_trigger = lease.spec.restart_trigger;
+            pass.echo_trigger(lease.spec.restart_trigger);
         }
         // OSAC's earliest releases stamped no version on their jobs.
         if let Some(job) = pass.latest_job_mut()
@@ -82,6 +85,43 @@ impl<'a> Pass<'a> {
             job.config_version.clone_from(&lease.spec.config_version);
         }
         pass
+    }
+
+    /// A new CRD can change the config version of a spec that nobody has edited. That is no cause for a job, so all that
+    /// bears the earlier version is given the new one.
+    fn restamp(&mut self) {
+        let (lease, version) = (self.lease, self.version());
+        let lost_its_type = lease.spec.host_type.is_none() && !self.op.untyped;
+        self.op.untyped = lease.spec.host_type.is_none();
+        let stored = &lease.status.desired_config_version;
+        if stored == version {
+            return;
+        }
+        let described = [ConditionType::ProvisionTemplateComplete, ConditionType::DeprovisionTemplateComplete]
+            .into_iter()
+            .any(|name| {
+                lease.status.condition(name).is_some_and(|it| it.observed_generation == Some(lease.meta.generation))
+            });
+        let unedited = described && self.op.uid == lease.meta.uid && self.op.owner == self.policy.host_class;
+        let mut earlier = Vec::from_iter(Some(stored.clone()).filter(|stored| unedited && !stored.is_empty()));
+        if lease.spec.host_type.is_none() || self.memory == Memory::Absent && lease.status.latest_job().is_some() {
+            let listed = self.tenure.entry.as_ref().and_then(|host| host.host_type.as_deref());
+            let types = if lease.spec.host_type.is_none() { vec![listed, Some("")] } else { vec![None] };
+            earlier.extend(types.into_iter().filter_map(|host_type| lease.config_version_with(host_type)));
+        }
+        if lost_its_type && !earlier.contains(stored) {
+            // It was edited as well, and there is no telling whether the edit calls for a job.
+            self.op.vouched.clear();
+        }
+        let (op, status) = (&mut self.op, &mut self.status);
+        let launches = op.launch.iter_mut().chain(&mut op.doubtful).map(|launch| &mut launch.config_version);
+        let stamps = status.jobs.iter_mut().map(|job| &mut job.config_version).chain(launches);
+        let stamps = stamps.chain(op.order.iter_mut().map(|order| &mut order.config_version));
+        for stamp in stamps.chain([&mut op.vouched, &mut status.desired_config_version]) {
+            if earlier.contains(stamp) {
+                version.clone_into(stamp);
+            }
+        }
     }
 
     pub fn version(&self) -> &'a str {

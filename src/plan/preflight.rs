@@ -1,17 +1,17 @@
 //! L10 to L12, and L23: the read-only checks that come before any action.
 
-use std::{hash::Hasher, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::{
     Epoch, Notice,
+    aliases::entry_digest,
     observations::{Check, Trouble},
     pass::{Pass, Step, Verdict, later, show},
     row::Row,
 };
 use crate::{
-    config::Host,
     fault::Reason,
     host::Reading,
     job::Template,
@@ -24,6 +24,9 @@ pub(super) const FRESH: Duration = Duration::from_secs(5);
 /// How old a template's check may be when a launch is decided on it.
 const TEMPLATE_FRESH: Duration = Duration::from_mins(1);
 
+/// How long a wipe waits for a silent BMC to say which machine it belongs to.
+const WIPE_READ_WAIT: Duration = Duration::from_secs(5);
+
 /// A reading of the right machine, for the current spec.
 #[derive(Clone, Copy)]
 pub(super) struct Sample<'a> {
@@ -31,19 +34,9 @@ pub(super) struct Sample<'a> {
     pub at: Timestamp,
 }
 
-/// What in a host's entry says which machine it is. It is stored, so it must never depend on the build.
-fn entry_digest(host: &Host) -> String {
-    let mut hasher = fnv::FnvHasher::default();
-    for part in [Some(&host.id), Some(&host.address.to_string()), host.serial.as_ref(), host.uuid.as_ref()] {
-        hasher.write(part.map_or(&[][..], String::as_bytes));
-        hasher.write(&[0]);
-    }
-    format!("{:016x}", hasher.finish())
-}
-
 impl<'a> Pass<'a> {
     fn entry(&self) -> String {
-        self.tenure.entry.as_deref().map(entry_digest).unwrap_or_default()
+        self.tenure.entry.as_deref().map(|host| entry_digest(&self.tenure.host_id, host)).unwrap_or_default()
     }
 
     /// A new spec, a job or a reset each make earlier readings worthless.
@@ -110,14 +103,50 @@ impl<'a> Pass<'a> {
             }
             _ => (reading.identity.matches_configured(serial, uuid), "the host list gives"),
         };
-        if matches {
-            return Ok(());
-        }
+        self.op.wrong_machine = !matches;
+        if matches { Ok(()) } else { self.fail_identity(source) }
+    }
+
+    fn fail_identity(&mut self, source: &str) -> Step {
         let message = format!(
             "The BMC shows a different machine from the one that {source}, so it is not touched. An operator must check \
              the cabling and the address or, after a repair, put the new serial in the host list."
         );
         self.fail_preflight(Row::stalled(Reason::IdentityMismatch, message))
+    }
+
+    /// The wipe reaches the machine through the same address, so it waits while that leads to another. A BMC that is
+    /// merely dead holds nothing up.
+    pub fn check_machine_to_wipe(&mut self) -> Step {
+        if let Some(row) = self.alias_row() {
+            self.op.wrong_machine = true;
+            return show(row);
+        }
+        let shown = self.status.condition(Type::PreflightPassed).map(|condition| condition.reason.parse());
+        let known_wrong = self.op.wrong_machine || shown == Some(Ok(Reason::IdentityMismatch));
+        let interval = self.policy.power.drift_interval;
+        let silent = match &self.seen.bmc {
+            _ if self.tenure.entry.is_none() => true,
+            Some(Check { result: Ok(reading), at, epoch })
+                if *epoch == self.bmc_epoch() && !self.seen.cued && !self.reached(later(*at, interval)) =>
+            {
+                self.check_identity(reading)?;
+                if known_wrong {
+                    self.pass_preflight();
+                }
+                return Ok(());
+            }
+            Some(Check { result: Err(trouble), .. }) if !self.seen.cued && !self.reached(trouble.again_at) => true,
+            _ => {
+                self.read_bmc_at(self.now);
+                self.seen.read_begun.is_some_and(|begun| self.reached(later(begun, WIPE_READ_WAIT)))
+            }
+        };
+        match (silent, known_wrong) {
+            (false, _) => Err(Verdict::Await(self.row_before_launch())),
+            (true, true) => self.fail_identity("belongs to this lease"),
+            (true, false) => Ok(()),
+        }
     }
 
     fn configured_identity(&self) -> (Option<&'a str>, Option<&'a str>) {
@@ -135,7 +164,7 @@ impl<'a> Pass<'a> {
 
     pub fn check_spec(&mut self) -> Step {
         let Some(problem) = &self.lease.spec.invalid else { return Ok(()) };
-        self.fail_preflight(Row::stalled(Reason::InvalidSpec, format!("templateParameters {problem}. Correct it.")))
+        self.fail_preflight(Row::stalled(Reason::InvalidSpec, format!("{problem}. Correct it.")))
     }
 
     pub fn check_aap_configured(&mut self) -> Step {

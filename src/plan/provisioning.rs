@@ -18,6 +18,7 @@ use crate::{
 
 const LONGEST_RETRY_DELAY: Duration = Duration::from_mins(30);
 const JOBS_KEPT: usize = 10;
+pub(super) const LAUNCH_WINDOW: Duration = Duration::from_hours(1);
 
 /// The wait after `attempts` failed jobs.
 pub fn retry_delay(policy: &JobPolicy, attempts: u32) -> Duration {
@@ -87,7 +88,7 @@ impl Pass<'_> {
     }
 
     fn adopt(&mut self) {
-        self.op.order = None;
+        (self.op.order, self.op.foreign_data) = (None, false);
         self.version().clone_into(&mut self.op.vouched);
         let id = format!("adopted-{}", self.now.as_second());
         self.append_job(Job { id, state: JobState::Succeeded, ..self.intent() });
@@ -138,7 +139,6 @@ impl Pass<'_> {
         let dirty = Some(self.lease.spec.template_id.clone());
         let record = HostRecord { dirty, ..self.record_with_identity(sample.reading) };
         if self.record() != Some(&record) {
-            self.await_permission()?;
             self.out.writes.push(Write::PutRecord(record));
         }
         self.op.reset = None;
@@ -156,10 +156,30 @@ impl Pass<'_> {
         self.check_template(self.job_type(), granted)
     }
 
+    fn check_launch_rate(&mut self) -> Step {
+        let (kind, most) = (self.job_type(), self.policy.jobs.max_launches_per_hour);
+        let stored = if kind == JobType::Provision { &self.op.provisions } else { &self.op.wipes };
+        let seen = self.seen.launches.iter().filter(|(launched, _)| *launched == kind).map(|(_, at)| at);
+        let oldest =
+            stored.iter().nth_back(most.saturating_sub(1)).max(seen.rev().nth(most.saturating_sub(1))).copied();
+        if oldest.is_none_or(|oldest| self.reached(later(oldest, LAUNCH_WINDOW))) {
+            return Ok(());
+        }
+        let message = format!(
+            "The lease has had {most} {kind} jobs within an hour, the limit in aap.max_launches_per_hour. Find what \
+             keeps causing them, then request `retry`."
+        );
+        show(Row::stalled(Reason::TooManyLaunches, message))
+    }
+
     pub fn await_launch_turn(&mut self, in_use: bool) -> Step {
+        // A lease that cannot launch must not take a turn from one that can.
+        self.await_permission()?;
+        self.check_launch_rate()?;
         let same_kind = self.status.latest_job().is_some_and(|job| job.kind == self.job_type());
         let retrying = self.progress() == Progress::Failed || (same_kind && self.ordered() == Some(Request::Retry));
-        self.await_turn(Need { work: Work::Launch, disrupts: in_use && !retrying }, self.row_before_launch())
+        self.await_turn(Need { work: Work::Launch, disrupts: in_use && !retrying }, self.row_before_launch())?;
+        self.confirm_failure()
     }
 
     pub fn row_before_launch(&self) -> Row {
@@ -193,7 +213,8 @@ impl Pass<'_> {
             void: false,
         });
         self.append_job(self.intent());
-        let host_id = self.tenure.host_id.clone();
+        // After a rename, the playbooks know the host by its new id.
+        let host_id = self.tenure.entry.as_ref().map_or(&self.tenure.host_id, |host| &host.id).clone();
         self.out.action = Some(Action::Launch { send: self.nonce, kind, template, token, host_id, template_id });
         Verdict::Show(self.job_row())
     }

@@ -62,7 +62,7 @@ impl Pass<'_> {
     pub fn carry_ready(&mut self) -> bool {
         let stored = &self.lease.status;
         let ours = self.stands_ready()
-            && stored.desired_config_version == self.version()
+            && self.status.desired_config_version == self.version()
             && EVIDENCE.into_iter().all(|name| stored.is_true(name));
         for name in EVIDENCE {
             if let Some(condition) = stored.condition(name).filter(|_| ours) {
@@ -112,6 +112,7 @@ impl Pass<'_> {
             | Reason::PowerFlapping
             | Reason::Restarting
             | Reason::Queued
+            | Reason::TooManyLaunches
             | Reason::Held => row.phase != Phase::Ready,
             _ => false,
         };

@@ -1,13 +1,20 @@
 //! What a person asks for through the request annotation, or a changed `restartTrigger`.
 
+use jiff::Timestamp;
+
 use super::{
-    Notice, Write,
+    Notice, Observations, Situation, Tenure, Write,
     pass::{Pass, Step, Verdict, show},
     provisioning::Progress,
+    tenure::Doubt,
 };
 use crate::{
+    config::Policy,
     fault::Reason,
-    lease::{Edit, JobState, Lease, Operation, Order, Phase, REQUEST_ANNOTATION, Request, Restart, RestartStep},
+    lease::{
+        Edit, IgnoredRequest, JobState, Lease, Operation, Order, Phase, REQUEST_ANNOTATION, Request, Restart,
+        RestartStep,
+    },
     text::sanitize,
 };
 
@@ -17,9 +24,21 @@ pub fn has_request_under_way(lease: &Lease) -> bool {
     let ends_the_stall = match lease.status.headline().reason {
         Some(Reason::TemplateFailed | Reason::NeedsDecision) => op.order.is_some() && !op.lost,
         Some(Reason::Held) => op.approved,
+        // `adopt` on a new lease waits these out.
+        Some(Reason::UnknownHost | Reason::HostConflict | Reason::RecordUnreadable)
+            if lease.request() == Some("adopt") =>
+        {
+            return false;
+        }
         _ => false,
     };
     lease.request().is_some() || op.request.is_some() || op.abandoned || ends_the_stall
+}
+
+/// Why the daemon would ignore `request`, if it were made now.
+pub fn objection(lease: &Lease, tenure: &Tenure, policy: &Policy, request: Request) -> Option<&'static str> {
+    let (seen, now) = (&Observations::default(), Timestamp::UNIX_EPOCH);
+    Pass::new(Situation { lease, tenure, seen, policy, now, nonce: 0 }).objection(request)
 }
 
 impl Pass<'_> {
@@ -27,6 +46,10 @@ impl Pass<'_> {
     pub fn take_request(&mut self) -> Step {
         let asked = self.lease.request();
         let parsed = asked.and_then(|text| text.parse::<Request>().ok());
+        if self.op.request.or(parsed) == Some(Request::Adopt) && self.is_new() && self.obstacle().is_some() {
+            // Dropping it would have the running server imaged as soon as the obstacle is gone.
+            return Ok(());
+        }
         if let Some(recorded) = self.op.request {
             if parsed == Some(recorded) {
                 return self.write_only(Write::Edit(Edit::RemoveRequest));
@@ -41,11 +64,17 @@ impl Pass<'_> {
         let Some(text) = asked else { return Ok(()) };
         let unknown = Some("it is not one of retry, restart, reprovision, adopt, approve and abandon");
         let Some(why) = parsed.map_or(unknown, |request| self.objection(request)) else {
-            self.op.request = parsed;
+            (self.op.request, self.op.ignored) = (parsed, None);
             return self.amend();
         };
+        self.await_permission()?;
         self.ignore(text, why);
-        self.write_only(Write::Edit(Edit::RemoveRequest))
+        self.out.writes.push(Write::Edit(Edit::RemoveRequest));
+        self.amend()
+    }
+
+    fn is_new(&self) -> bool {
+        !self.lease.is_deleted() && self.is_untouched()
     }
 
     /// The write must not repeat a `Ready` that a new spec, or the request itself, has outdated.
@@ -59,6 +88,7 @@ impl Pass<'_> {
 
     fn ignore(&mut self, request: &str, why: &str) {
         let message = format!("{REQUEST_ANNOTATION} \"{}\" was ignored: {why}.", sanitize(request));
+        self.op.ignored = Some(IgnoredRequest { message: message.clone(), at: self.now });
         self.out.notice = Some(Notice { reason: Reason::RequestIgnored, message });
     }
 
@@ -70,6 +100,7 @@ impl Pass<'_> {
         let held = stored.reason == Some(Reason::Held);
         let objections: &[(bool, &'static str)] = match request {
             Request::Abandon => return (!deleted).then_some("the lease is not being deleted"),
+            Request::Adopt if self.is_new() => return None,
             _ if !deleted && self.obstacle().is_some() => {
                 return Some("the lease does not hold the host that it names");
             }
@@ -91,6 +122,12 @@ impl Pass<'_> {
             ],
             Request::Reprovision => &[
                 (!self.lease.spec.has_template(), "the lease has no template"),
+                // The admission policy tells an operator's request from a tenant's only once the status shows the doubt.
+                (
+                    self.doubt() == Some(Doubt::DirtyFromAnother)
+                        && self.stored_row().is_none_or(|row| row.reason != Reason::NeedsDecision),
+                    "the host has another lease's data, so an operator must ask once the lease shows NeedsDecision",
+                ),
                 (busy, "a job is already running"),
                 (!in_doubt && self.progress() == Progress::Due, "a job is about to run anyway"),
             ],
@@ -109,6 +146,8 @@ impl Pass<'_> {
         match request {
             Request::Retry => {
                 self.out.recheck = true;
+                self.op.provisions.clear();
+                self.op.wipes.clear();
                 self.forget_lost_job();
                 self.forget_power_failures();
                 if self.progress() == Progress::Failed {
@@ -116,6 +155,7 @@ impl Pass<'_> {
                 }
             }
             Request::Adopt | Request::Reprovision => {
+                self.op.foreign_data |= self.doubt() == Some(Doubt::DirtyFromAnother);
                 self.forget_lost_job();
                 self.op.order = order;
             }
@@ -144,18 +184,22 @@ impl Pass<'_> {
         }
         let trigger = self.lease.spec.restart_trigger;
         if trigger != self.status.restart_trigger && self.op.restart.is_none() {
-            // Removing the field, as applying an older manifest does, asks for nothing.
-            if trigger.is_some() && self.can_restart() {
+            // Removing the field asks for nothing, and a Go client writes an absent one as 0.
+            if trigger.unwrap_or(0) != 0 && trigger != self.op.trigger && self.can_restart() {
                 self.op.restart = Some(Restart { step: RestartStep::Asked, trigger });
             } else {
-                self.status.restart_trigger = trigger;
+                self.echo_trigger(trigger);
             }
         }
     }
 
     pub fn end_restart(&mut self) {
         if let Some(trigger) = self.op.restart.take().and_then(|restart| restart.trigger) {
-            self.status.restart_trigger = Some(trigger);
+            self.echo_trigger(Some(trigger));
         }
+    }
+
+    pub fn echo_trigger(&mut self, trigger: Option<i64>) {
+        (self.status.restart_trigger, self.op.trigger) = (trigger, trigger);
     }
 }

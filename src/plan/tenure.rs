@@ -25,6 +25,10 @@ pub struct Tenure {
     pub stray: Option<HostRecord>,
     /// It is ours to find a host for.
     pub allocating: bool,
+    /// Its spec has lost the host that it holds, as a second `kubectl apply` of an "any host" file does.
+    pub blanked: bool,
+    /// Another id under which the same machine is held, or is dirty.
+    pub alias: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -36,6 +40,8 @@ pub enum Claim {
     /// Recorded for a lease that is gone, and no lease has a better right.
     Left(HostRecord),
     Rival,
+    /// The record is damaged or from a later release, so its holder is unknown.
+    Unreadable,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +62,9 @@ impl Doubt {
             Self::LostJob => "AAP no longer shows how the latest job ended, and it may have succeeded.",
             Self::DirtyFromAnother => "The host still has the installation of a lease that is gone.",
             Self::NoLaunchShown => "The host was provisioned for this lease, but the lease's status shows no launch.",
-            Self::OtherVersion => "The latest job was run by another controller, for a different spec.",
+            Self::OtherVersion => {
+                "The latest job is for a different spec, and was run by another controller or under another CRD."
+            }
             Self::Wiped => "The latest job was a deprovision job, yet the lease is not being deleted.",
             Self::NoHistory => "The lease has been managed before, but its job history is missing.",
         };
@@ -74,6 +82,7 @@ impl Doubt {
 
 impl<'a> Pass<'a> {
     pub fn claim(&mut self) -> Step {
+        self.op.wrong_machine |= self.tenure.alias.is_some() && self.record().is_some();
         if let Some(row) = self.obstacle().or_else(|| Some(self.doubt()?.row(false))) {
             return show(row);
         }
@@ -103,6 +112,10 @@ impl<'a> Pass<'a> {
                 "The host \"{host}\" is not in the host list. Correct externalHostID, or have an operator add the host."
             );
             Some(Row::stalled(Reason::UnknownHost, message))
+        } else if self.tenure.claim == Claim::Unreadable {
+            Some(self.unreadable_row())
+        } else if let Some(row) = self.alias_row() {
+            Some(row)
         } else if self.tenure.claim == Claim::Rival {
             let message =
                 format!("Another lease holds the host \"{host}\". This one goes ahead when that one is gone.");
@@ -118,6 +131,33 @@ impl<'a> Pass<'a> {
         }
     }
 
+    pub fn unreadable_row(&self) -> Row {
+        let message = format!(
+            "The record of the host \"{}\" is damaged, or was written by a later release, so nothing is done to the \
+             host. An operator must restore the record, or remove it with `hostleased clear`.",
+            sanitize(&self.tenure.host_id)
+        );
+        Row::stalled(Reason::RecordUnreadable, message)
+    }
+
+    pub fn alias_row(&self) -> Option<Row> {
+        let message = format!(
+            "The host \"{}\" is the same machine as \"{}\", which another lease holds or has left unwiped. An \
+             operator should check the host list.",
+            sanitize(&self.tenure.host_id),
+            sanitize(self.tenure.alias.as_ref()?)
+        );
+        Some(Row::failed(Reason::HostConflict, message).in_phase(Phase::Progressing))
+    }
+
+    /// Whether no job has run for the lease, or can be running.
+    pub fn is_untouched(&self) -> bool {
+        self.status.latest_job().is_none()
+            && self.op.launch.as_ref().is_none_or(|launch| launch.void)
+            && self.op.doubtful.is_empty()
+            && !self.op.allocated
+    }
+
     /// L8.
     pub fn doubt(&self) -> Option<Doubt> {
         if self.op.lost {
@@ -129,9 +169,15 @@ impl<'a> Pass<'a> {
         if matches!(&self.tenure.claim, Claim::Left(record) if record.dirty.is_some()) {
             return Some(Doubt::DirtyFromAnother);
         }
+        let dirty = self.record().is_some_and(|record| record.dirty.is_some());
+        let idle = self.status.latest_job().is_none_or(|job| !job.is_active());
+        if self.op.foreign_data && dirty && idle && !self.lease.spec.has_template() {
+            return Some(Doubt::DirtyFromAnother);
+        }
         let Some(job) = self.status.latest_job() else {
-            let dirty = self.record().is_some_and(|record| record.dirty.is_some());
-            return if dirty && self.op.launch.is_none() {
+            let only_a_void_launch =
+                self.op.launch.as_ref().is_some_and(|launch| launch.void) && self.op.vouched.is_empty();
+            return if dirty && !only_a_void_launch {
                 Some(Doubt::NoLaunchShown)
             } else {
                 self.lacks_history().then_some(Doubt::NoHistory)
@@ -185,7 +231,7 @@ impl<'a> Pass<'a> {
                 let identity = record.identity.clone().filter(|_| record.dirty.is_some());
                 HostRecord { holder, identity, ..record.clone() }
             }
-            Claim::Free | Claim::Rival => HostRecord {
+            Claim::Free | Claim::Rival | Claim::Unreadable => HostRecord {
                 host: self.tenure.host_id.clone(),
                 holder,
                 identity: None,

@@ -134,7 +134,8 @@ impl LeaseActor {
 
         let (wants, final_word) = (std::mem::take(&mut decision.wants), decision.writes.is_empty());
         if !self.seen.is_acting() {
-            self.want_turn(wants.turn);
+            // A lease that cannot write cannot use a turn.
+            self.want_turn(wants.turn.filter(|_| !self.writes.is_paused()));
         }
         self.probe(wants, final_word, context);
         self.wake_at(decision.wake, context);
@@ -169,6 +170,10 @@ impl LeaseActor {
         if let Some(((asked, need), (answered, turn))) = self.asked.zip(self.brief.turn)
             && asked == answered
         {
+            if turn == Turn::Granted && earlier.turn != self.brief.turn {
+                // The watcher reports only changes, and a launch needs a fresh word on the last job.
+                self.term.interests.borrow_mut().remove(self.ticket);
+            }
             self.note(Observation::Turn(Some((need, turn))));
         }
         true

@@ -5,9 +5,9 @@ use futures::{StreamExt, stream::BoxStream};
 
 use super::LeaseActor;
 use crate::{
-    actors::tasks::Errand,
+    actors::{supervisor::Sighted, tasks::Errand},
     fault::{Fault, Reason},
-    plan::{Epoch, Observation, Wants},
+    plan::{Claim, Epoch, Observation, Wants},
     telemetry::Service,
 };
 
@@ -55,7 +55,17 @@ impl LeaseActor {
     fn read_bmc(&mut self, epoch: Epoch, context: &mut Context<Self>) {
         let Some(host) = self.brief.tenure.entry.clone() else { return };
         let services = self.term.services.clone();
-        let reading = async move { services.call(Service::Bmc, "read", services.bmcs.read(&host)).await };
+        let tenure = &self.brief.tenure;
+        let unrecorded = matches!(&tenure.claim, Claim::Ours(record) if record.identity.is_none());
+        let (id, supervisor) = (tenure.host_id.clone(), self.supervisor.clone());
+        let reading = async move {
+            let result = services.call(Service::Bmc, "read", services.bmcs.read(&host)).await;
+            if let Some(reading) = result.as_ref().ok().filter(|_| unrecorded) {
+                // The reading is not used until the supervisor has said whether another lease has that machine.
+                let _ = supervisor.send(Sighted { host: id, identity: reading.identity.clone() }).await;
+            }
+            result
+        };
         self.note(Observation::ReadBegun);
         self.probes.read = Some(Errand::new(context, self, reading, move |actor, result, context| {
             actor.probes.read = None;

@@ -44,6 +44,10 @@ impl Writes {
         self.in_flight() || matches!(self.waiting, Some((Rank::Begun, _)))
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.pause.is_some()
+    }
+
     pub fn want_none(&mut self) {
         self.waiting = None;
     }
@@ -127,7 +131,7 @@ impl LeaseActor {
             return self.pause("the store accepts the status but does not keep it; check the CRD", context);
         }
         self.writes.failures = 0;
-        if !only_status {
+        if !only_status || decision.action.is_some() {
             self.note(Observation::Claimed(Ok(())));
         }
         if decision.recheck {
@@ -143,9 +147,15 @@ impl LeaseActor {
         }
     }
 
-    fn failed(&mut self, draft: Draft, Failure { error, of_status }: Failure, context: &mut Context<Self>) {
+    fn failed(&mut self, draft: Draft, Failure { error, of_status, pruned }: Failure, context: &mut Context<Self>) {
         if let Some(action) = draft.decision.action {
             self.note(Observation::Withheld(action));
+        }
+        if error != StoreError::Conflict {
+            self.want_turn(None);
+        }
+        if pruned {
+            self.note(Observation::Claimed(Err(error.to_string())));
         }
         match error {
             StoreError::Conflict if self.writes.failures < QUICK_RETRIES => self.writes.failures += 1,

@@ -24,6 +24,8 @@ use super::{
     term::{Term, Ticket},
 };
 use crate::{
+    host::Identity,
+    lease::Job,
     lease::{Guard, Lease, LeaseKey},
     plan::{self, Gates, Ledger, Need, Observations, Situation, Tenure, Write},
     store::{Change, Snapshot, StoreError},
@@ -67,6 +69,16 @@ pub struct Ask {
 }
 
 impl Message for Ask {
+    type Result = ();
+}
+
+/// What a host's BMC shows. By the time of the answer, the holder's brief says whether that machine is taken.
+pub struct Sighted {
+    pub host: String,
+    pub identity: Identity,
+}
+
+impl Message for Sighted {
     type Result = ();
 }
 
@@ -264,12 +276,13 @@ impl Handler<Listed> for Supervisor {
         let (store, Settings { policy, hosts, .. }) = (&self.term.services.store, self.settings.clone());
         let count = u32::try_from(snapshot.leases.len()).unwrap_or(u32::MAX);
         let spread = policy.power.drift_interval.min(FIRST_READ_SPACING * count);
-        self.ledger = Ledger::new(policy, hosts, store.kind(), store.namespaces());
+        let earlier = std::mem::replace(&mut self.ledger, Ledger::new(policy, hosts, store.kind(), store.namespaces()));
         // A restored store may have an older guard than ours.
         self.gates.put_guard(Guard::default());
         self.take_in(Change::Guard(snapshot.guard));
         snapshot.leases.into_iter().for_each(|lease| self.take_in(Change::Lease(Arc::new(lease))));
         snapshot.records.into_iter().for_each(|record| self.ledger.put_record(record));
+        self.ledger.keep_sightings_of(&earlier);
 
         let mut keys = self.ledger.take_changed();
         keys.extend(self.term.services.board.read().leases.keys().chain(self.members.keys()).cloned());
@@ -293,16 +306,26 @@ impl Handler<Commit> for Supervisor {
     type Result = ResponseActFuture<Self, Result<(), Failure>>;
 
     fn handle(&mut self, Commit { lease, writes, slot }: Commit, _: &mut Context<Self>) -> Self::Result {
-        let term = self.term.clone();
+        let (term, key) = (self.term.clone(), lease.key.clone());
+        let idle =
+            matches!(writes.first(), Some(Write::Status(status)) if !status.latest_job().is_some_and(Job::is_active));
         // As a task, because an actor polls all of its own futures whenever one of them wakes.
         let writing = Task::spawn(async move {
             let mut writer = Writer::new(&term);
             (writer.commit(lease, writes).await, writer.changes)
         });
-        Box::pin(writing.into_actor(self).map(|written, supervisor, context| {
-            let panicked = || Failure { error: StoreError::Unavailable("the write panicked".into()), of_status: true };
+        Box::pin(writing.into_actor(self).map(move |written, supervisor, context| {
+            let panicked = || Failure {
+                error: StoreError::Unavailable("the write panicked".into()),
+                of_status: true,
+                pruned: false,
+            };
             let (outcome, changes) = written.unwrap_or_else(|| (Err(panicked()), Vec::new()));
             supervisor.take_in_replies(changes);
+            if idle && outcome.is_err() {
+                // Its job is over, though the store will not say so.
+                supervisor.gates.track(&key, None);
+            }
             supervisor.settle(context);
             drop(slot);
             outcome
@@ -321,6 +344,15 @@ impl Handler<Ask> for Supervisor {
             Some(need) => self.gates.ask(&key, need, &member.tenure(), now),
             None => self.gates.withdraw(&key, now),
         }
+        self.settle(context);
+    }
+}
+
+impl Handler<Sighted> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, Sighted { host, identity }: Sighted, context: &mut Context<Self>) {
+        self.ledger.sight(&host, &identity);
         self.settle(context);
     }
 }

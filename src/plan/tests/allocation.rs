@@ -58,7 +58,8 @@ fn l30_a_host_that_was_claimed_before_a_crash_is_kept() {
 #[test]
 fn l30_blanking_a_placed_lease_does_not_get_it_a_second_host() {
     let mut rig = allocating(json!({}));
-    rig.expect(RUNNING, &["provision"]).edit(unplaced()).expect("Progressing P NotAuthoritative", &[]);
+    rig.expect(RUNNING, &["provision"]).edit(unplaced()).expect(RUNNING, &[]);
+    assert_eq!((rig.lease.spec.host_id.as_str(), rig.lease.spec.host_class.as_str()), ("h1", CLASS));
     assert_eq!(rig.records.len(), 1);
 }
 

@@ -182,7 +182,7 @@ fn l06_a_held_host_is_waited_for() {
 
 #[test]
 fn l07_a_changed_host_touches_neither() {
-    for host in ["h2", ""] {
+    for host in ["h2", "h9"] {
         let mut rig = Rig::ready();
         rig.power = PowerState::Off;
         rig.edit(json!({"externalHostID": host})).wait(60).expect("Failed D S HostChanged", &[]);

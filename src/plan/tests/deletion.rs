@@ -28,7 +28,12 @@ fn l25_a_dirty_host_is_wiped_then_marked_clean_then_released() {
     let mut rig = Rig::ready();
     rig.lease.meta.finalizers.push("osac.openshift.io/inventory".into());
     rig.bmc = |_| None;
-    rig.delete().expect(WIPING, &["deprovision"]).shows(Type::DeprovisionTemplateComplete, "False/Progressing");
+    rig.delete()
+        .wait(4)
+        .expect(WIPING, &[])
+        .wait(1)
+        .expect(WIPING, &["deprovision"])
+        .shows(Type::DeprovisionTemplateComplete, "False/Progressing");
     assert!(rig.shows(Type::Available, "False/NotProvisioned").lease.has_finalizer());
     rig.end_job(JobProgress::Succeeded).expect(RELEASED, &[]);
     assert_eq!(rig.lease.status.condition(Type::DeprovisionTemplateComplete).unwrap().reason, "Succeeded");

@@ -88,8 +88,9 @@ fn a_record_is_kept_if_it_is_dirty_or_unreadable_or_its_holder_is_out_of_sight()
     let of_another_kind = record("h1", &lease_of(Kind::BareMetalInstance, "gone", json!({})), None);
     for record in [elsewhere, of_another_kind, HostRecord { unreadable: true, ..record("h1", &next, None) }] {
         let mut ledger = empty(policy(), &["lab".into()]);
+        let claim = if record.unreadable { Claim::Unreadable } else { Claim::Rival };
         ledger.put_record(record);
-        assert!(leftovers(&ledger).is_empty() && ledger.tenure(&next).claim == Claim::Rival);
+        assert!(leftovers(&ledger).is_empty() && ledger.tenure(&next).claim == claim);
     }
 }
 

@@ -1,8 +1,10 @@
 //! A case for every row, request and difference in docs/lifecycle.md, and tests of what spans leases.
 
+mod aliases;
 mod allocation;
 mod authority;
 mod deletion;
+mod distrust;
 pub mod fixtures;
 mod gates;
 mod instance;

@@ -185,7 +185,7 @@ fn l15_an_ignored_cancel_stalls_and_nothing_overlaps() {
     let mut rig = Rig::provisioning();
     rig.on_cancel = Manner::Ignores;
     rig.wait(7200 + 899).expect(RUNNING, &["cancel 1"]).wait(1).expect("Progressing D S CancelIgnored", &[]);
-    rig.end_job(JobProgress::Canceled).crash().expect(RETRYING, &["cancel 1", "On"]);
+    rig.end_job(JobProgress::Canceled).crash().expect(RETRYING, &["On"]);
 }
 
 #[test]

@@ -71,14 +71,14 @@ fn one_that_does_not_apply_is_removed_with_its_reason() {
         (in_doubt, "retry", "`adopt` or `reprovision`"),
         (in_doubt, "restart", "`adopt` or `reprovision`"),
         (deleted, "reprovision", "being deleted"),
-        (|| Rig::new(json!({"externalHostID": "h9"})), "adopt", "does not hold"),
+        (|| Rig::new(json!({"externalHostID": "h9"})), "restart", "does not hold"),
     ];
     for (start, request, why) in cases {
         let mut rig = start();
         rig.run();
         rig.writes.clear();
         rig.request(request).run();
-        assert_eq!(rig.writes, [Write::Edit(Edit::RemoveRequest)], "{request}");
+        assert!(matches!(rig.writes[..], [Write::Status(_), Write::Edit(Edit::RemoveRequest)]), "{request}");
         assert!(matches!(&rig.notices[..], [notice] if notice.contains(why)), "{:?}", rig.notices);
     }
 }

@@ -15,7 +15,9 @@ use crate::{
         ConditionType as Type, HostRecord, Lease, Operation, PAUSED_ANNOTATION, Phase, REQUEST_ANNOTATION, Status,
         Truth,
     },
-    plan::{Action, Ledger, Need, Observation, Observations, Situation, Turn, Wants, Write, decide},
+    plan::{
+        Action, Ledger, Need, Observation, Observations, Situation, Turn, Wants, Write, decide, observations::Check,
+    },
 };
 
 /// How a server takes a launch, a cancel or a reset.
@@ -156,7 +158,11 @@ impl Rig {
     pub fn land_launch(&mut self) -> JobReport {
         let mut launches = self.sent.iter().rev();
         let token = launches.find_map(|sent| if let Action::Launch { token, .. } = sent { Some(token) } else { None });
-        let job = JobReport { started: Some(self.now), ..report(self.jobs.len() as u64 + 1, JobProgress::Running) };
+        let job = JobReport {
+            started: Some(self.now),
+            token: token.cloned(),
+            ..report(self.jobs.len() as u64 + 1, JobProgress::Running)
+        };
         self.jobs.push(FoundJob { token: token.expect("a launch").clone(), job: job.clone() });
         job
     }
@@ -188,6 +194,9 @@ impl Rig {
         let mut ledger = Ledger::new(Arc::new(policy.clone()), Arc::new(self.hosts.clone()), lease.kind, &[]);
         self.others.iter().chain([lease]).for_each(|lease| ledger.put_lease(Arc::new(lease.clone())));
         self.records.values().for_each(|record| ledger.put_record(record.clone()));
+        if let Some(Check { result: Ok(reading), .. }) = &self.seen.bmc {
+            ledger.sight(&lease.spec.host_id, &reading.identity);
+        }
         ledger.take_changed();
         let tenure = ledger.tenure(lease);
         self.nonce += 1;
@@ -264,6 +273,9 @@ impl Rig {
     }
 
     fn answer(&mut self, wants: Wants, host: &str) {
+        if wants.read_bmc.is_some() && self.seen.read_begun.is_none() {
+            self.note(Observation::ReadBegun);
+        }
         if let Some((epoch, result)) = wants.read_bmc.zip((self.bmc)(reading(host, self.power))) {
             self.reads += 1;
             self.note(Observation::ReadBegun).note(Observation::Read(epoch, result));

@@ -84,8 +84,14 @@ impl View {
             match lease {
                 Some(lease) if changed.contains(&lease.key) => {
                     let tenure = self.ledger.tenure(lease);
-                    self.digests[index] =
-                        digest(&(lease, &tenure.host_id, &tenure.claim, &tenure.stray, tenure.allocating));
+                    self.digests[index] = digest(&(
+                        lease,
+                        &tenure.host_id,
+                        &tenure.claim,
+                        &tenure.stray,
+                        tenure.allocating,
+                        tenure.blanked,
+                    ));
                     self.tenures[index] = tenure;
                 }
                 Some(_) => {}
@@ -173,7 +179,7 @@ impl State {
             if actor.commit.is_none() {
                 let (wants, recovers) = (&decision.wants, actor.seen.jobs_trouble.is_some());
                 let follows_jobs = wants.poll.is_some() || !wants.searches.is_empty();
-                let seen_job = actor.seen.job.as_ref().map(|seen| &seen.report);
+                let seen_job = actor.seen.job.as_ref().filter(|seen| !seen.outdated).map(|seen| &seen.report);
                 let job_is_news = wants.poll.is_some_and(|id| recovers || seen_job != Some(&self.job_report(id)));
                 let search_is_news = wants.searches.iter().any(|search| {
                     let result = actor.seen.search(&search.token).filter(|result| result.begun == START);

@@ -115,7 +115,7 @@ impl State {
                 (has_intent && op.launch.is_some_and(|launch| launch.send == *send), Warrant::Plain)
             }
             Action::Cancel { job, .. } => {
-                let target = self.jobs[*job as usize - 1];
+                let target = self.jobs[*job as usize - 1].clone();
                 self.require(Rule::Cause, target.lease == index && (target.hung || !live));
                 (op.cancel.is_some_and(|cancel| cancel.job == *job), Warrant::Plain)
             }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     rules::Warrant,
-    state::{Shared, State, Step, digest},
+    state::{Shared, State, Step},
 };
 use crate::{
     fault::{Delivery, Reason},
@@ -46,12 +46,12 @@ impl Call {
 }
 
 /// Its id is its place in the list, from 1.
-#[derive(Clone, Copy, Debug, Hash)]
+#[derive(Clone, Debug, Hash)]
 pub struct AapJob {
     pub lease: usize,
     pub host: usize,
     pub kind: JobType,
-    pub token: u64,
+    pub token: String,
     pub version: u64,
     pub progress: JobProgress,
     pub cancelled: bool,
@@ -170,11 +170,14 @@ impl State {
 
     pub fn job_report(&self, id: u64) -> JobReport {
         let job = &self.jobs[id as usize - 1];
-        JobReport { started: job.hung.then(|| START - Duration::from_hours(3)), ..report(id, job.progress) }
+        JobReport {
+            started: job.hung.then(|| START - Duration::from_hours(3)),
+            token: Some(job.token.clone()),
+            ..report(id, job.progress)
+        }
     }
 
     pub fn jobs_with(&self, token: &str) -> Vec<JobReport> {
-        let token = digest(token);
         (1..).zip(self.jobs.iter()).filter(|(_, job)| job.token == token).map(|(id, _)| self.job_report(id)).collect()
     }
 
@@ -182,7 +185,7 @@ impl State {
         let Call { lease, host, version, warrant, action, awaited } = self.wire.remove(index);
         let reply = match &*action {
             Action::Launch { kind, token, .. } => {
-                let (token, progress) = (digest(token.as_str()), JobProgress::Running);
+                let (token, progress) = (token.clone(), JobProgress::Running);
                 let job = AapJob { lease, host, kind: *kind, token, version, progress, cancelled: false, hung: false };
                 self.judge_job(&job);
                 self.jobs.change(|jobs| jobs.push(job));
@@ -210,7 +213,7 @@ impl State {
     /// The playbooks leave a provisioned host on and a wiped one off.
     fn succeed(&mut self, index: usize) {
         self.jobs.change(|jobs| jobs[index].progress = JobProgress::Succeeded);
-        let job = self.jobs[index];
+        let job = self.jobs[index].clone();
         let (installs, orphaned) = (job.kind == JobType::Provision, self.store.alive(job.lease).is_none());
         self.change_machine(job.host, |machine| {
             machine.on = installs;

@@ -145,7 +145,8 @@ fn a_lease_that_osac_provisioned() {
         let (version, kind, progress) =
             (digest(&lease.spec.config_version), JobType::Provision, JobProgress::Succeeded);
         let mut world = World::new(2, [lease], ALONE);
-        let job = AapJob { lease: 0, host: 0, kind, token: 0, version, progress, cancelled: false, hung: false };
+        let job =
+            AapJob { lease: 0, host: 0, kind, token: String::new(), version, progress, cancelled: false, hung: false };
         world.start.jobs = Shared::new(vec![job]);
         let machine = Machine { on: true, tenant: Some(0), image: Some(version), ..Machine::default() };
         world.start.machines = Shared::new([machine, Machine::default()]);
