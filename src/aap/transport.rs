@@ -1,15 +1,9 @@
 //! Single HTTP exchanges with AAP: TLS, the token, deadlines and limits.
 
-use std::{
-    error::Error,
-    io,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{error::Error, sync::Arc, time::Duration};
 
-use futures::stream;
 use http::{HeaderValue, header};
-use reqwest::{Body, RequestBuilder};
+use reqwest::RequestBuilder;
 use rustls::{ClientConfig, RootCertStore};
 use secrecy::ExposeSecret;
 use serde_json::Value;
@@ -19,6 +13,7 @@ use super::reply::Reply;
 use crate::{
     config::{AapAccess, Secret, Trust},
     fault::{Delivery, Fault, Permit, Reason},
+    permit::{BodyState, guarded_body},
     retry,
     text::{cause_chain, causes},
 };
@@ -80,22 +75,13 @@ impl Transport {
         };
         let request =
             request.header(header::CONTENT_TYPE, "application/json").header(header::CONTENT_LENGTH, body.len());
-
-        // The body is first asked for once the connection is up, and before any of the request is written.
-        let gate = Arc::new(OnceLock::new());
-        let body_gate = gate.clone();
-        let gated_body = stream::once(async move {
-            match body_gate.get_or_init(|| if permit() { Gate::Opened } else { Gate::Expired }) {
-                Gate::Opened => Ok(body),
-                Gate::Expired | Gate::Abandoned => Err(io::Error::other("the request was withdrawn")),
-            }
-        });
-        let reply = read(request.body(Body::wrap_stream(gated_body)).send().await).await;
-        match (gate.get_or_init(|| Gate::Abandoned), reply) {
-            (Gate::Expired, _) => Delivery::Unsent,
+        let (body, gate) = guarded_body(body.into(), Some(permit));
+        let reply = read(request.body(body).send().await).await;
+        match (gate.close(), reply) {
+            (BodyState::Withheld, _) => Delivery::Unsent,
             (_, Ok(reply)) => Delivery::Accepted(reply),
-            (Gate::Opened, Err(fault)) => Delivery::Unknown(fault),
-            (Gate::Abandoned, Err(fault)) => Delivery::Refused(fault),
+            (BodyState::Sent, Err(fault)) => Delivery::Unknown(fault),
+            (BodyState::NotSent, Err(fault)) => Delivery::Refused(fault),
         }
     }
 
@@ -110,13 +96,6 @@ impl Transport {
         bearer.set_sensitive(true);
         Ok(request.header(header::AUTHORIZATION, bearer).header(header::ACCEPT, "application/json"))
     }
-}
-
-/// What became of a POST's body. It is settled once, so a body that has not gone out by the end never will.
-enum Gate {
-    Opened,
-    Expired,
-    Abandoned,
 }
 
 pub fn redact(text: &str, secret: &str) -> String {
