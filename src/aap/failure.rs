@@ -1,5 +1,6 @@
 //! Says in one line why a job failed.
 
+use console::strip_ansi_codes;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -23,13 +24,13 @@ const LAST_FAILED_EVENT: &Query = &[
 ];
 
 #[derive(Deserialize)]
-struct Details {
+struct JobDetails {
     result_traceback: Option<String>,
     event_processing_finished: Option<bool>,
 }
 
 #[derive(Deserialize)]
-struct Event {
+struct FailureEvent {
     task: Option<String>,
     stdout: Option<String>,
     #[serde(default)]
@@ -50,7 +51,7 @@ pub async fn describe(api: &Api, mut id: u64) -> Result<Option<String>, Fault> {
                 break;
             }
         };
-        let (row, details): (JobRow, Details) = (reply.json()?, reply.json()?);
+        let (row, details): (JobRow, JobDetails) = (reply.json()?, reply.json()?);
         launch_token = launch_token.or_else(|| row.launch_token().ok()?);
         let called_successful = row.progress() == JobProgress::Succeeded;
         if !row.is_workflow() {
@@ -72,12 +73,12 @@ pub async fn describe(api: &Api, mut id: u64) -> Result<Option<String>, Fault> {
         }
         id = step.id;
     }
-    let text = redact(&without_colours(&parts.join(": ")), &launch_token.unwrap_or_default());
+    let text = redact(&strip_ansi_codes(&parts.join(": ")), &launch_token.unwrap_or_default());
     Ok(Some(sanitize(&api.transport.redact(&text))))
 }
 
 /// `None` while it is worth waiting for events.
-async fn job_cause(api: &Api, row: &JobRow, details: &Details) -> Result<Option<String>, Fault> {
+async fn job_cause(api: &Api, row: &JobRow, details: &JobDetails) -> Result<Option<String>, Fault> {
     if let Some(fault) = platform_fault(row, details) {
         return Ok(Some(fault));
     }
@@ -86,7 +87,7 @@ async fn job_cause(api: &Api, row: &JobRow, details: &Details) -> Result<Option<
         return Ok(None);
     }
     let reply = api.get(&format!("jobs/{}/job_events/", row.id), LAST_FAILED_EVENT).await?;
-    let events = reply.json_if_visible::<Page<Event>>()?.map(|page| page.results);
+    let events = reply.json_if_visible::<Page<FailureEvent>>()?.map(|page| page.results);
     Ok(Some(match events.as_deref() {
         Some([event, ..]) => event.describe(),
         Some([]) => "AAP names no failed task; see the job's output".into(),
@@ -95,7 +96,7 @@ async fn job_cause(api: &Api, row: &JobRow, details: &Details) -> Result<Option<
 }
 
 /// AAP fills these in for its own faults, and leaves them empty when a task fails.
-fn platform_fault(row: &JobRow, details: &Details) -> Option<String> {
+fn platform_fault(row: &JobRow, details: &JobDetails) -> Option<String> {
     let explanation = row.job_explanation.as_deref().map(str::trim).filter(|text| !text.is_empty());
     let exception = details.result_traceback.as_deref().and_then(last_line);
     let texts: Vec<_> = explanation.into_iter().chain(exception).collect();
@@ -110,7 +111,7 @@ async fn failed_step(api: &Api, id: u64) -> Result<Option<Step>, Fault> {
     Ok(failed.max_by_key(|step| (step.status != "canceled", step.id)))
 }
 
-impl Event {
+impl FailureEvent {
     fn describe(&self) -> String {
         let result = &self.event_data["res"];
         // A loop's own message only says that some item failed.
@@ -148,15 +149,7 @@ fn last_line(text: &str) -> Option<&str> {
 
 /// Ansible follows an error with an excerpt of the playbook.
 fn first_paragraph(output: &str) -> String {
-    let output = without_colours(output);
+    let output = strip_ansi_codes(output);
     let lines = output.lines().map(str::trim).skip_while(|line| line.is_empty());
     lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join(" ")
-}
-
-/// Drops ANSI control sequences, each of which ends at its first character from `@` to `~`.
-fn without_colours(text: &str) -> String {
-    let mut pieces = text.split("\u{1b}[");
-    let first = pieces.next();
-    let rest = pieces.map(|piece| piece.split_once(|c| ('@'..='~').contains(&c)).map_or("", |(_, after)| after));
-    first.into_iter().chain(rest).collect()
 }

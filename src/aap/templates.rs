@@ -3,12 +3,13 @@
 use std::{
     collections::{BTreeSet, HashMap},
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{api::Api, jobs, reply::Page, shared::SharedAnswer, workflow};
@@ -23,23 +24,23 @@ const LIFETIME: Duration = Duration::from_secs(15);
 
 pub struct Templates {
     organization: Option<String>,
-    by_name: Mutex<HashMap<String, Arc<Slot>>>,
+    by_name: Mutex<HashMap<String, Arc<CachedCheck>>>,
 }
 
-struct Slot {
-    answer: SharedAnswer<Checked>,
+struct CachedCheck {
+    answer: SharedAnswer<CheckedTemplate>,
     /// Keeps a warning from being logged at every check.
     warned: AtomicBool,
 }
 
 #[derive(Clone)]
-pub struct Checked {
+pub struct CheckedTemplate {
     pub template: Template,
     pub warnings: Vec<String>,
 }
 
 #[derive(Deserialize)]
-struct Row {
+struct TemplateRow {
     id: u64,
     #[serde(rename = "type")]
     kind: String,
@@ -49,12 +50,12 @@ struct Row {
     job_tags: Option<String>,
     skip_tags: Option<String>,
     #[serde(default)]
-    summary_fields: Summary,
+    summary_fields: TemplateSummary,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Summary {
+struct TemplateSummary {
     user_capabilities: Capabilities,
 }
 
@@ -65,7 +66,7 @@ struct Capabilities {
 
 /// The answer to a GET of `launch/`. Each kind of template leaves some of these out.
 #[derive(Deserialize)]
-struct Needs {
+struct LaunchRequirements {
     ask_variables_on_launch: bool,
     variables_needed_to_start: Option<Vec<String>>,
     passwords_needed_to_start: Option<Vec<String>>,
@@ -78,11 +79,12 @@ impl Templates {
         Self { organization, by_name: Mutex::default() }
     }
 
-    pub async fn check(&self, api: &Api, name: &str) -> Result<Checked, Fault> {
-        let new_slot = || Arc::new(Slot { answer: SharedAnswer::new(LIFETIME), warned: AtomicBool::new(false) });
-        let slot = self.slots().entry(name.to_owned()).or_insert_with(new_slot).clone();
-        let checked = slot.answer.get(|| self.fetch(api, name)).await?;
-        if !slot.warned.swap(!checked.warnings.is_empty(), Ordering::Relaxed) {
+    pub async fn check(&self, api: &Api, name: &str) -> Result<CheckedTemplate, Fault> {
+        let new_check =
+            || Arc::new(CachedCheck { answer: SharedAnswer::new(LIFETIME), warned: AtomicBool::new(false) });
+        let cached = self.by_name.lock().entry(name.to_owned()).or_insert_with(new_check).clone();
+        let checked = cached.answer.get(|| self.fetch(api, name)).await?;
+        if !cached.warned.swap(!checked.warnings.is_empty(), Ordering::Relaxed) {
             checked.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         }
         Ok(checked)
@@ -90,22 +92,18 @@ impl Templates {
 
     /// Has the template checked afresh when next asked for.
     pub fn forget(&self, id: u64) {
-        for slot in self.slots().values() {
-            slot.answer.forget_if(|checked| checked.template.id == id);
+        for cached in self.by_name.lock().values() {
+            cached.answer.forget_if(|checked| checked.template.id == id);
         }
     }
 
-    fn slots(&self) -> MutexGuard<'_, HashMap<String, Arc<Slot>>> {
-        self.by_name.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    async fn fetch(&self, api: &Api, name: &str) -> Result<Checked, Fault> {
+    async fn fetch(&self, api: &Api, name: &str) -> Result<CheckedTemplate, Fault> {
         let row = self.find(api, name).await?;
         if row.summary_fields.user_capabilities.start == Some(false) {
             return Err(unusable(name, "may not be run by our user. Give that user the Execute role on it."));
         }
         let template = Template { id: row.id, workflow: row.kind == "workflow_job_template", floor: 0 };
-        let needs: Needs = api.get(&launch_path(template), &[]).await?.json()?;
+        let needs: LaunchRequirements = api.get(&launch_path(template), &[]).await?.json()?;
         if let Some(obstacle) = needs.obstacle() {
             return Err(unusable(name, &obstacle));
         }
@@ -118,13 +116,13 @@ impl Templates {
             return Err(unusable(name, &obstacle));
         }
         let warnings = row.warnings().map(|problem| about(name, problem)).collect();
-        Ok(Checked { template: Template { floor: jobs::latest_id(api, row.id).await?, ..template }, warnings })
+        Ok(CheckedTemplate { template: Template { floor: jobs::latest_id(api, row.id).await?, ..template }, warnings })
     }
 
-    async fn find(&self, api: &Api, name: &str) -> Result<Row, Fault> {
+    async fn find(&self, api: &Api, name: &str) -> Result<TemplateRow, Fault> {
         let mut query = vec![("name", name), ("type", "job_template,workflow_job_template")];
         query.extend(self.organization.as_deref().map(|organization| ("organization__name", organization)));
-        let mut page: Page<Row> = api.list("unified_job_templates/", &query).await?.json()?;
+        let mut page: Page<TemplateRow> = api.list("unified_job_templates/", &query).await?.json()?;
         let Some(row) = page.results.pop() else {
             let place = self.organization.as_deref().map(|name| format!(" in the organization \"{}\"", sanitize(name)));
             let problem = format!(
@@ -141,7 +139,7 @@ impl Templates {
     }
 }
 
-impl Row {
+impl TemplateRow {
     fn warnings(&self) -> impl Iterator<Item = &'static str> {
         // Whether these match anything shows only when the job runs.
         let narrowed =
@@ -190,11 +188,11 @@ async fn workflow_obstacle(api: &Api, id: u64) -> Result<Option<String>, Fault> 
 }
 
 async fn job_type(api: &Api, template: u64) -> Result<Option<String>, Fault> {
-    let row = api.get(&format!("job_templates/{template}/"), &[]).await?.json_if_visible::<Row>()?;
+    let row = api.get(&format!("job_templates/{template}/"), &[]).await?.json_if_visible::<TemplateRow>()?;
     Ok(row.and_then(|row| row.job_type))
 }
 
-impl Needs {
+impl LaunchRequirements {
     fn obstacle(&self) -> Option<String> {
         let listed = |names: &Option<Vec<String>>| {
             names.as_ref().filter(|names| !names.is_empty()).map(|names| sanitize(&names.join(", ")))

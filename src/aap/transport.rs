@@ -18,9 +18,9 @@ use crate::{
     text::{cause_chain, causes},
 };
 
-const REPLY_LIMIT: usize = 64 << 20;
+const MAX_REPLY_BYTES: usize = 64 << 20;
 const IDLE_CONNECTIONS: usize = 8;
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 pub struct Transport {
     reads: reqwest::Client,
@@ -129,16 +129,16 @@ async fn read(response: reqwest::Result<reqwest::Response>) -> Result<Reply, Fau
     let mut reply = Reply {
         status: response.status(),
         path: response.url().path().to_owned(),
-        retry_after: retry::asked_by(response.headers()).map(|wait| wait.min(LONGEST_RETRY_AFTER)),
+        retry_after: retry::asked_by(response.headers()).map(|wait| wait.min(MAX_RETRY_AFTER)),
         body: None,
     };
     let announced = response.content_length().unwrap_or(0);
-    if announced > REPLY_LIMIT as u64 {
+    if announced > MAX_REPLY_BYTES as u64 {
         return Ok(reply);
     }
     let mut body = Vec::with_capacity(announced as usize);
     while let Some(chunk) = response.chunk().await.map_err(no_reply)? {
-        if body.len() + chunk.len() > REPLY_LIMIT {
+        if body.len() + chunk.len() > MAX_REPLY_BYTES {
             return Ok(reply);
         }
         body.extend_from_slice(&chunk);

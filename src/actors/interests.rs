@@ -23,11 +23,13 @@ impl Message for Observed {
 pub type SubscriptionId = u64;
 
 #[derive(Default)]
-pub struct Interests {
+pub struct JobSubscriptions {
     pub all: BTreeMap<SubscriptionId, Subscription>,
     by_actor: BTreeMap<u64, SubscriptionId>,
     latest: SubscriptionId,
 }
+
+pub type Interests = JobSubscriptions;
 
 pub struct Subscription {
     pub job: Option<u64>,
@@ -54,7 +56,7 @@ pub enum Stage {
     Done,
 }
 
-impl Interests {
+impl JobSubscriptions {
     pub fn set(
         &mut self,
         actor: u64,

@@ -39,7 +39,7 @@ async fn events_of_other_shapes_still_say_something() {
         (with_result(json!({"msg": "rc 1", "stderr": "a\nno space\n"})), "Task \"T\": rc 1: no space"),
         (with_result(json!({"msg": ["a", 1]})), r#"Task "T": ["a",1]"#),
         (with_result(json!("odd")), "Task \"T\" failed"),
-        (json!([{"task": "", "stdout": "\nERROR! bad YAML\u{1b}["}]), "ERROR! bad YAML"),
+        (json!([{"task": "", "stdout": "\nERROR! bad YAML\u{1b}[0m"}]), "ERROR! bad YAML"),
         (json!([{"task": null}]), "A task failed; see the job's output"),
         (json!([]), "AAP names no failed task; see the job's output"),
     ] {

@@ -23,9 +23,9 @@ async fn a_name_stays_text_in_the_query() {
 }
 
 #[tokio::test]
-async fn twins_are_not_guessed_between() {
-    let twin = sim::Template { organization: "other".into(), ..sim::Template::new(9, CREATE) };
-    let mut rig = Rig::with(|options| options.templates.push(twin)).await;
+async fn templates_of_one_name_are_not_guessed_between() {
+    let namesake = sim::Template { organization: "other".into(), ..sim::Template::new(9, CREATE) };
+    let mut rig = Rig::with(|options| options.templates.push(namesake)).await;
     assert_fault(&rig.client.template(CREATE).await.unwrap_err(), Reason::TemplateUnusable, "aap.organization");
 
     rig.reconfigure(|access| access.organization = Some("other".into()));

@@ -18,7 +18,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    interests::{Interests, Stage, Subscription, SubscriptionId},
+    interests::{JobSubscriptions, Stage, Subscription, SubscriptionId},
     services::{Outcome, Settings},
     tasks::Errand,
     term::Term,
@@ -51,7 +51,7 @@ pub trait Environment {
     fn aap(&self) -> Result<Arc<dyn Aap>, Fault>;
     fn settings(&self) -> Settings;
     fn metrics(&self) -> &Metrics;
-    fn subscriptions(&self) -> RefMut<'_, Interests>;
+    fn subscriptions(&self) -> RefMut<'_, JobSubscriptions>;
 }
 
 impl Environment for Term {
@@ -71,7 +71,7 @@ impl Environment for Term {
         &self.services.metrics
     }
 
-    fn subscriptions(&self) -> RefMut<'_, Interests> {
+    fn subscriptions(&self) -> RefMut<'_, JobSubscriptions> {
         self.interests.borrow_mut()
     }
 }
@@ -319,7 +319,12 @@ fn has_waited(since: Timestamp, now: Timestamp, time: Duration) -> bool {
 }
 
 /// Answers every search that this one covers.
-fn hand_out(subscriptions: &mut Interests, (template, floor): (u64, u64), begun: Timestamp, found: Vec<FoundJob>) {
+fn hand_out(
+    subscriptions: &mut JobSubscriptions,
+    (template, floor): (u64, u64),
+    begun: Timestamp,
+    found: Vec<FoundJob>,
+) {
     let mut by_token = BTreeMap::<String, Vec<JobReport>>::new();
     for FoundJob { token, job } in found {
         by_token.entry(token).or_default().push(job);

@@ -6,11 +6,11 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::{
-    Flaw, Moment, Reply, Shared, State, Status, Template, Verdict, bodies,
-    jobs::{Entry, Jobs},
+    Flaw, Moment, Reply, Simulator, State, Status, Template, Verdict, bodies,
+    jobs::{Jobs, StoredJob},
 };
 
-pub struct Request {
+pub struct ApiRequest {
     pub method: Method,
     pub path: String,
     pub query: BTreeMap<String, String>,
@@ -33,24 +33,24 @@ fn forbidden() -> Reply {
     refusal(403, "This user may not do that.")
 }
 
-pub async fn answer(shared: Arc<Shared>, request: Request) -> Reply {
-    route(&shared, &request).await.unwrap_or_else(|refusal| refusal)
+pub async fn answer(simulator: Arc<Simulator>, request: ApiRequest) -> Reply {
+    route(&simulator, &request).await.unwrap_or_else(|refusal| refusal)
 }
 
-async fn route(shared: &Arc<Shared>, request: &Request) -> Outcome {
-    let path = admit(&shared.state(), request)?;
+async fn route(simulator: &Arc<Simulator>, request: &ApiRequest) -> Outcome {
+    let path = admit(&simulator.state(), request)?;
     let parts: Vec<_> = path.split_terminator('/').collect();
     let id = parts.get(1).and_then(|id| id.parse().ok()).unwrap_or(0);
     match (&request.method, &parts[..]) {
-        (&Method::GET, parts) => read(&shared.state(), request, parts, id).map(|body| Reply::new(200, body)),
-        (&Method::POST, [collection, _, "launch"]) => launch(shared, collection, id, &request.body).await,
-        (&Method::POST, [collection, _, "cancel"]) => cancel(shared, collection, id),
+        (&Method::GET, parts) => read(&simulator.state(), request, parts, id).map(|body| Reply::new(200, body)),
+        (&Method::POST, [collection, _, "launch"]) => launch(simulator, collection, id, &request.body).await,
+        (&Method::POST, [collection, _, "cancel"]) => cancel(simulator, collection, id),
         _ => Err(refusal(405, "That method is not allowed here.")),
     }
 }
 
 /// Answers what needs no token, and returns the path below the API root for the rest.
-fn admit<'a>(state: &State, request: &'a Request) -> Outcome<&'a str> {
+fn admit<'a>(state: &State, request: &'a ApiRequest) -> Outcome<&'a str> {
     let (path, root) = (request.path.as_str(), state.options.root());
     if !path.starts_with("/api") {
         Err(Reply::new(404, "<html><body>No such page</body></html>"))
@@ -67,7 +67,7 @@ fn admit<'a>(state: &State, request: &'a Request) -> Outcome<&'a str> {
     }
 }
 
-fn read(state: &State, request: &Request, parts: &[&str], id: u64) -> Outcome<String> {
+fn read(state: &State, request: &ApiRequest, parts: &[&str], id: u64) -> Outcome<String> {
     let options = &state.options;
     match parts {
         ["me"] => paged(state, request, &[], vec![json!({"id": 2, "username": bodies::USER})], Value::to_string),
@@ -112,17 +112,17 @@ fn template<'a>(state: &'a State, collection: &str, id: u64) -> Outcome<&'a Temp
     state.options.templates.iter().find(is_named).ok_or_else(not_found)
 }
 
-fn job<'a>(state: &'a State, collection: &str, id: u64) -> Outcome<&'a Entry> {
-    let is_named = |entry: &&Entry| !entry.purged && collection.strip_suffix('s') == Some(entry.api_type());
+fn job<'a>(state: &'a State, collection: &str, id: u64) -> Outcome<&'a StoredJob> {
+    let is_named = |entry: &&StoredJob| !entry.purged && collection.strip_suffix('s') == Some(entry.api_type());
     let entry = state.jobs.by_id.get(&id).filter(is_named).ok_or_else(not_found)?;
     if is_visible(state, entry) { Ok(entry) } else { Err(forbidden()) }
 }
 
-fn is_visible(state: &State, entry: &Entry) -> bool {
+fn is_visible(state: &State, entry: &StoredJob) -> bool {
     !entry.purged && !entry.hidden && (state.options.children_readable || entry.launch_type != "workflow")
 }
 
-impl Request {
+impl ApiRequest {
     /// Whether the query either leaves `filter` out or gives it as `value`.
     fn allows(&self, filter: &str, value: &str) -> bool {
         self.query.get(filter).is_none_or(|wanted| wanted == value)
@@ -137,7 +137,7 @@ fn number(text: &str) -> Outcome<u64> {
     text.parse().map_err(|_| refusal(400, "A number was expected."))
 }
 
-fn list_templates(state: &State, request: &Request) -> Outcome<String> {
+fn list_templates(state: &State, request: &ApiRequest) -> Outcome<String> {
     let is_wanted = |template: &&Template| {
         request.allows("name", &template.name)
             && request.allows("organization__name", &template.organization)
@@ -149,10 +149,10 @@ fn list_templates(state: &State, request: &Request) -> Outcome<String> {
     })
 }
 
-fn list_jobs(state: &State, request: &Request) -> Outcome<String> {
+fn list_jobs(state: &State, request: &ApiRequest) -> Outcome<String> {
     let above = request.number("id__gt")?.unwrap_or(0);
     let template = request.number("unified_job_template")?;
-    let mut found: Vec<&Entry> = match request.query.get("id__in") {
+    let mut found: Vec<&StoredJob> = match request.query.get("id__in") {
         Some(ids) => {
             let ids = ids.split(',').map(number).collect::<Outcome<std::collections::BTreeSet<_>>>()?;
             ids.iter().filter_map(|id| state.jobs.by_id.get(id)).collect()
@@ -176,7 +176,7 @@ fn list_jobs(state: &State, request: &Request) -> Outcome<String> {
 /// One page of `items`, which are in ascending order. A filter outside `filters` is refused.
 fn paged<T>(
     state: &State,
-    request: &Request,
+    request: &ApiRequest,
     filters: &[&str],
     mut items: Vec<T>,
     row: impl Fn(&T) -> String,
@@ -199,8 +199,8 @@ fn paged<T>(
     Ok(bodies::page(rows.iter().map(row), items.len(), next))
 }
 
-async fn launch(shared: &Arc<Shared>, collection: &str, id: u64, body: &[u8]) -> Outcome {
-    let template = template(&shared.state(), collection, id)?.clone();
+async fn launch(simulator: &Arc<Simulator>, collection: &str, id: u64, body: &[u8]) -> Outcome {
+    let template = template(&simulator.state(), collection, id)?.clone();
     if template.has(Flaw::NotExecutable) {
         return Err(forbidden());
     }
@@ -213,35 +213,35 @@ async fn launch(shared: &Arc<Shared>, collection: &str, id: u64, body: &[u8]) ->
     let (variables, ignored) =
         if template.has(Flaw::NoVariablePrompt) { (json!({}), json!({"extra_vars": sent})) } else { (sent, json!({})) };
 
-    let id = shared.state().jobs.next_id();
-    pass(shared, Moment::Before).await?;
+    let id = simulator.state().jobs.next_id();
+    pass(simulator, Moment::Before).await?;
     let row = {
-        let State { options, jobs, .. } = &mut *shared.state();
+        let State { options, jobs, .. } = &mut *simulator.state();
         jobs.create(id, &template, &variables, options.root());
         let entry = &jobs.by_id[&id];
         let row =
             bodies::job_row(entry, options.root(), &[bodies::bulky_members(entry), json!({"ignored_fields": ignored})]);
         if let Some(duration) = options.job_duration {
             jobs.start(id);
-            later(shared, duration, move |jobs| jobs.finish(id));
+            later(simulator, duration, move |jobs| jobs.finish(id));
         }
         row
     };
-    shared.launched.send_replace(());
-    pass(shared, Moment::After).await?;
+    simulator.launched.send_replace(());
+    pass(simulator, Moment::After).await?;
     Ok(Reply::new(201, row))
 }
 
-async fn pass(shared: &Shared, moment: Moment) -> Outcome<()> {
-    let Some(hook) = shared.state().hook.clone() else { return Ok(()) };
+async fn pass(simulator: &Simulator, moment: Moment) -> Outcome<()> {
+    let Some(hook) = simulator.state().hook.clone() else { return Ok(()) };
     if hook(moment).await == Verdict::Proceed { Ok(()) } else { Err(Reply::HangUp) }
 }
 
-fn cancel(shared: &Arc<Shared>, collection: &str, id: u64) -> Outcome {
-    let state = &mut *shared.state();
+fn cancel(simulator: &Arc<Simulator>, collection: &str, id: u64) -> Outcome {
+    let state = &mut *simulator.state();
     match job(state, collection, id)?.job.status {
         Status::Running if !state.options.cancel_delay.is_zero() => {
-            later(shared, state.options.cancel_delay, move |jobs| jobs.end(id, Status::Canceled));
+            later(simulator, state.options.cancel_delay, move |jobs| jobs.end(id, Status::Canceled));
         }
         Status::Pending | Status::Running => state.jobs.end(id, Status::Canceled),
         _ if state.options.superuser => return Err(refusal(405, "The job has ended.")),
@@ -251,12 +251,12 @@ fn cancel(shared: &Arc<Shared>, collection: &str, id: u64) -> Outcome {
     Ok(Reply::new(202, ""))
 }
 
-fn later(shared: &Arc<Shared>, delay: Duration, change: impl FnOnce(&mut Jobs) + Send + 'static) {
-    let shared = Arc::downgrade(shared);
+fn later(simulator: &Arc<Simulator>, delay: Duration, change: impl FnOnce(&mut Jobs) + Send + 'static) {
+    let simulator = Arc::downgrade(simulator);
     tokio::spawn(async move {
         tokio::time::sleep(delay).await;
-        if let Some(shared) = shared.upgrade() {
-            change(&mut shared.state().jobs);
+        if let Some(simulator) = simulator.upgrade() {
+            change(&mut simulator.state().jobs);
         }
     });
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::{Failure, Flaw, Job, Status, Template, TemplateKind, Work, jobs::Entry};
+use super::{Failure, Flaw, Job, Status, Template, TemplateKind, Work, jobs::StoredJob};
 
 pub const USER: &str = "hostleased";
 
@@ -122,12 +122,12 @@ pub fn fixed_members(job: &Job, template: &Template, root: &str) -> String {
 }
 
 /// The members that not every list shows.
-pub fn bulky_members(entry: &Entry) -> Value {
+pub fn bulky_members(entry: &StoredJob) -> Value {
     json!({"extra_vars": &*entry.job.extra_vars})
 }
 
 /// A job as the leanest list shows it, with the members of `more` added.
-pub fn job_row(entry: &Entry, root: &str, more: &[Value]) -> String {
+pub fn job_row(entry: &StoredJob, root: &str, more: &[Value]) -> String {
     let Job { id, status, .. } = entry.job;
     format!(
         r#"{{"id":{id},"type":"{kind}","url":"{root}{kind}s/{id}/","launch_type":"{launch_type}","status":"{name}","failed":{failed},"started":{started},"finished":{finished},"job_explanation":{explanation},{fixed}{more}}}"#,
@@ -144,7 +144,7 @@ pub fn job_row(entry: &Entry, root: &str, more: &[Value]) -> String {
 }
 
 /// The members that only a job's own URL shows.
-pub fn job_details(entry: &Entry, events_lag: bool) -> Value {
+pub fn job_details(entry: &StoredJob, events_lag: bool) -> Value {
     let traceback = match (&entry.failure, entry.job.status) {
         (Some(Failure::Platform { exception }), Status::Error) => {
             format!("Traceback (most recent call last):\n  File \"runner.py\", line 1, in run\n{exception}\n")
@@ -174,7 +174,7 @@ pub fn job_details(entry: &Entry, events_lag: bool) -> Value {
 }
 
 /// The events of the tasks that went well, oldest first.
-pub fn ok_events(entry: &Entry) -> Vec<Value> {
+pub fn ok_events(entry: &StoredJob) -> Vec<Value> {
     let actions: &[&str] = match entry.work {
         Work::NoTask | Work::AllSkipped => &[],
         Work::FactsOnly => &["gather_facts"],
@@ -184,7 +184,7 @@ pub fn ok_events(entry: &Entry) -> Vec<Value> {
 }
 
 /// A job's failure events, oldest first. Each failed playbook has rescued a task on its way.
-pub fn failure_events(entry: &Entry) -> Vec<Value> {
+pub fn failure_events(entry: &StoredJob) -> Vec<Value> {
     let failed = |task: &str, result: Value| json!({"event": "runner_on_failed", "failed": true, "task": task, "stdout": "", "event_data": {"res": result}});
     let last = match entry.failure.as_ref().filter(|_| entry.job.status == Status::Failed) {
         None | Some(Failure::Platform { .. }) => return Vec::new(),
@@ -205,7 +205,7 @@ pub fn failure_events(entry: &Entry) -> Vec<Value> {
     vec![failed("Try the mirror", json!({"msg": "this failure was rescued"})), last]
 }
 
-pub fn workflow_node(child: &Entry) -> Value {
+pub fn workflow_node(child: &StoredJob) -> Value {
     let Job { id, template, status, .. } = &child.job;
     let job = json!({"id": id, "name": format!("{template}-step"), "type": "job", "status": <&str>::from(status)});
     json!({"type": "workflow_job_node", "job": id, "summary_fields": {"job": job}})

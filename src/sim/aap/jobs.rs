@@ -92,7 +92,7 @@ impl Failure {
 }
 
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct StoredJob {
     pub job: Job,
     pub template_id: u64,
     pub launch_type: &'static str,
@@ -111,7 +111,7 @@ pub(super) struct Entry {
     pub fixed_members: Arc<str>,
 }
 
-impl Entry {
+impl StoredJob {
     pub fn api_type(&self) -> &'static str {
         if self.kind == TemplateKind::Job { "job" } else { "workflow_job" }
     }
@@ -119,7 +119,7 @@ impl Entry {
 
 #[derive(Default)]
 pub(super) struct Jobs {
-    pub by_id: BTreeMap<u64, Entry>,
+    pub by_id: BTreeMap<u64, StoredJob>,
     pub overlaps: Vec<String>,
     /// By host: how many more jobs are to fail, and how.
     pub doomed: HashMap<String, (usize, Failure)>,
@@ -150,7 +150,7 @@ impl Jobs {
             cancel_requested: false,
             extra_vars: variables.to_string().into(),
         };
-        let mut entry = Entry {
+        let mut entry = StoredJob {
             fixed_members: bodies::fixed_members(&job, template, root).into(),
             job,
             template_id: template.id,
@@ -170,7 +170,7 @@ impl Jobs {
             hidden: false,
         };
         if template.kind != TemplateKind::Job && !template.has(Flaw::NoStep) {
-            entry.child = Some(self.add_copy(Entry { kind: TemplateKind::Job, ..entry.clone() }, "workflow"));
+            entry.child = Some(self.add_copy(StoredJob { kind: TemplateKind::Job, ..entry.clone() }, "workflow"));
         }
         self.by_id.insert(id, entry);
         self.launch_order.push(id);
@@ -189,9 +189,9 @@ impl Jobs {
     }
 
     /// A copy has the same variables, but is not counted on the host.
-    fn add_copy(&mut self, original: Entry, launch_type: &'static str) -> u64 {
+    fn add_copy(&mut self, original: StoredJob, launch_type: &'static str) -> u64 {
         let id = self.next_id();
-        self.by_id.insert(id, Entry { job: Job { id, host: None, ..original.job }, launch_type, ..original });
+        self.by_id.insert(id, StoredJob { job: Job { id, host: None, ..original.job }, launch_type, ..original });
         id
     }
 
@@ -201,12 +201,12 @@ impl Jobs {
         }
     }
 
-    pub fn edit(&mut self, id: u64, change: impl FnOnce(&mut Entry)) {
+    pub fn edit(&mut self, id: u64, change: impl FnOnce(&mut StoredJob)) {
         self.by_id.get_mut(&id).map(change);
     }
 
     /// Changes the job that runs the playbook: a workflow's child, or else the job itself.
-    pub fn edit_run(&mut self, id: u64, change: impl FnOnce(&mut Entry)) {
+    pub fn edit_run(&mut self, id: u64, change: impl FnOnce(&mut StoredJob)) {
         self.edit(self.by_id.get(&id).and_then(|entry| entry.child).unwrap_or(id), change);
     }
 

@@ -6,12 +6,10 @@ mod jobs;
 mod options;
 mod server;
 
-use std::{
-    io,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{io, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{sync::watch, task::AbortHandle};
 
 pub use jobs::{Failure, Job, Status, Work};
@@ -19,7 +17,7 @@ pub use options::{Flaw, Options, Template, TemplateKind};
 
 /// A running simulator. Dropping it closes its port and its connections.
 pub struct Aap {
-    shared: Arc<Shared>,
+    simulator: Arc<Simulator>,
     url: String,
     ca_pem: Option<String>,
     listener: AbortHandle,
@@ -71,7 +69,7 @@ pub struct Counts {
 type LaunchHook = Arc<dyn Fn(Moment) -> BoxFuture<'static, Verdict> + Send + Sync>;
 type Interceptor = Arc<dyn Fn(&str, &str) -> Option<Reply> + Send + Sync>;
 
-struct Shared {
+struct Simulator {
     state: Mutex<State>,
     down: watch::Sender<bool>,
     /// Signals each new job.
@@ -86,9 +84,9 @@ struct State {
     interceptor: Option<Interceptor>,
 }
 
-impl Shared {
+impl Simulator {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 }
 
@@ -98,12 +96,12 @@ impl Aap {
         let tls = options.tls;
         let state =
             State { options, jobs: Default::default(), counts: Counts::default(), hook: None, interceptor: None };
-        let shared = Arc::new(Shared {
+        let simulator = Arc::new(Simulator {
             state: Mutex::new(state),
             down: watch::Sender::new(false),
             launched: watch::Sender::new(()),
         });
-        server::listen(shared, tls)
+        server::listen(simulator, tls)
     }
 
     /// Scheme, address and port.
@@ -118,12 +116,12 @@ impl Aap {
 
     /// Changes any option but `tls`.
     pub fn configure(&self, change: impl FnOnce(&mut Options)) {
-        change(&mut self.shared.state().options);
+        change(&mut self.simulator.state().options);
     }
 
     /// While down, it drops every connection, old or new. Jobs carry on.
     pub fn set_down(&self, down: bool) {
-        self.shared.down.send_replace(down);
+        self.simulator.down.send_replace(down);
     }
 
     /// Awaits `hook` at both moments of each launch. The launch carries on even if its client has gone.
@@ -131,29 +129,29 @@ impl Aap {
     where
         F: Future<Output = Verdict> + Send + 'static,
     {
-        self.shared.state().hook = Some(Arc::new(move |moment| hook(moment).boxed()));
+        self.simulator.state().hook = Some(Arc::new(move |moment| hook(moment).boxed()));
     }
 
     /// Shows `interceptor` each request's method and its path with the query, as a proxy in front would see them.
     pub fn intercept(&self, interceptor: impl Fn(&str, &str) -> Option<Reply> + Send + Sync + 'static) {
-        self.shared.state().interceptor = Some(Arc::new(interceptor));
+        self.simulator.state().interceptor = Some(Arc::new(interceptor));
     }
 
     pub fn counts(&self) -> Counts {
-        self.shared.state().counts
+        self.simulator.state().counts
     }
 
     /// The jobs launched through the API, oldest first, purged and hidden ones included.
     pub fn jobs(&self) -> Vec<Job> {
-        let state = self.shared.state();
+        let state = self.simulator.state();
         (0..).map_while(|index| state.jobs.launched(index)).collect()
     }
 
     /// Waits for the job at `index` of [`Self::jobs`].
     pub async fn launched(&self, index: usize) -> Job {
-        let mut news = self.shared.launched.subscribe();
+        let mut news = self.simulator.launched.subscribe();
         loop {
-            if let Some(job) = self.shared.state().jobs.launched(index) {
+            if let Some(job) = self.simulator.state().jobs.launched(index) {
                 return job;
             }
             news.changed().await.expect("we hold the sender");
@@ -162,65 +160,65 @@ impl Aap {
 
     /// A host for each launch that found another job active on it.
     pub fn overlaps(&self) -> Vec<String> {
-        self.shared.state().jobs.overlaps.clone()
+        self.simulator.state().jobs.overlaps.clone()
     }
 
     /// Makes the next `count` jobs launched for `host` fail when they finish.
     pub fn fail_next(&self, host: &str, count: usize, failure: Failure) {
-        self.shared.state().jobs.doomed.insert(host.to_owned(), (count, failure));
+        self.simulator.state().jobs.doomed.insert(host.to_owned(), (count, failure));
     }
 
     pub fn start_job(&self, id: u64) {
-        self.shared.state().jobs.start(id);
+        self.simulator.state().jobs.start(id);
     }
 
     /// Ends an active job with success, unless [`Self::fail_next`] chose it.
     pub fn finish(&self, id: u64) {
-        self.shared.state().jobs.finish(id);
+        self.simulator.state().jobs.finish(id);
     }
 
     /// Like [`Self::finish`], having done only `work`.
     pub fn finish_with(&self, id: u64, work: Work) {
-        let jobs = &mut self.shared.state().jobs;
+        let jobs = &mut self.simulator.state().jobs;
         jobs.edit_run(id, |entry| entry.work = work);
         jobs.finish(id);
     }
 
     /// Fails a job, and calls it successful all the same. A workflow's step stays failed, as behind a failure branch.
     pub fn fail_and_recover(&self, id: u64, failure: Failure) {
-        let jobs = &mut self.shared.state().jobs;
+        let jobs = &mut self.simulator.state().jobs;
         jobs.fail(id, failure);
         jobs.edit(id, |entry| (entry.job.status, entry.explanation) = (Status::Successful, String::new()));
     }
 
     pub fn fail(&self, id: u64, failure: Failure) {
-        self.shared.state().jobs.fail(id, failure);
+        self.simulator.state().jobs.fail(id, failure);
     }
 
     /// Cancels a job at once, as a person would.
     pub fn cancel(&self, id: u64) {
-        self.shared.state().jobs.end(id, Status::Canceled);
+        self.simulator.state().jobs.end(id, Status::Canceled);
     }
 
     /// Runs a job again with the same variables, as a person would.
     pub fn relaunch(&self, id: u64) {
-        self.shared.state().jobs.relaunch(id);
+        self.simulator.state().jobs.relaunch(id);
     }
 
     /// Deletes a job. One that was active counts as cancelled.
     pub fn purge(&self, id: u64) {
         self.cancel(id);
-        self.shared.state().jobs.edit(id, |entry| entry.purged = true);
+        self.simulator.state().jobs.edit(id, |entry| entry.purged = true);
     }
 
     /// Takes away our right to see a job.
     pub fn hide(&self, id: u64) {
-        self.shared.state().jobs.edit(id, |entry| entry.hidden = true);
+        self.simulator.state().jobs.edit(id, |entry| entry.hidden = true);
     }
 
     /// Sets a job's `job_explanation`.
     pub fn explain(&self, id: u64, explanation: &str) {
-        self.shared.state().jobs.edit(id, |entry| entry.explanation = explanation.to_owned());
+        self.simulator.state().jobs.edit(id, |entry| entry.explanation = explanation.to_owned());
     }
 }
 

@@ -15,7 +15,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Aap, Reply, Shared, api};
+use super::{Aap, Reply, Simulator, api};
 
 /// What the proxy in front of AWX allows.
 const BODY_LIMIT: usize = 5 << 20;
@@ -23,14 +23,14 @@ const BACKLOG: u32 = 4096;
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
-pub fn listen(shared: Arc<Shared>, tls: bool) -> io::Result<Aap> {
+pub fn listen(simulator: Arc<Simulator>, tls: bool) -> io::Result<Aap> {
     let socket = TcpSocket::new_v4()?;
     socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
     let listener = socket.listen(BACKLOG)?;
     let url = format!("{}://{}", if tls { "https" } else { "http" }, listener.local_addr()?);
     let (acceptor, ca_pem) = tls.then(self_signed).transpose().map_err(io::Error::other)?.unzip();
-    let listener = tokio::spawn(accept(listener, acceptor, shared.clone())).abort_handle();
-    Ok(Aap { shared, url, ca_pem, listener })
+    let listener = tokio::spawn(accept(listener, acceptor, simulator.clone())).abort_handle();
+    Ok(Aap { simulator, url, ca_pem, listener })
 }
 
 fn self_signed() -> Result<(TlsAcceptor, String), Error> {
@@ -43,7 +43,7 @@ fn self_signed() -> Result<(TlsAcceptor, String), Error> {
     Ok((Arc::new(config).into(), made.cert.pem()))
 }
 
-async fn accept(listener: TcpListener, acceptor: Option<TlsAcceptor>, shared: Arc<Shared>) {
+async fn accept(listener: TcpListener, acceptor: Option<TlsAcceptor>, simulator: Arc<Simulator>) {
     let mut connections = JoinSet::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -52,9 +52,9 @@ async fn accept(listener: TcpListener, acceptor: Option<TlsAcceptor>, shared: Ar
             continue;
         };
         while connections.try_join_next().is_some() {}
-        shared.state().counts.connections += 1;
-        let mut down = shared.down.subscribe();
-        let connection = connect(stream, acceptor.clone(), shared.clone());
+        simulator.state().counts.connections += 1;
+        let mut down = simulator.down.subscribe();
+        let connection = connect(stream, acceptor.clone(), simulator.clone());
         connections.spawn(async move {
             tokio::select! {
                 biased;
@@ -65,24 +65,27 @@ async fn accept(listener: TcpListener, acceptor: Option<TlsAcceptor>, shared: Ar
     }
 }
 
-async fn connect(stream: TcpStream, acceptor: Option<TlsAcceptor>, shared: Arc<Shared>) -> Result<(), Error> {
+async fn connect(stream: TcpStream, acceptor: Option<TlsAcceptor>, simulator: Arc<Simulator>) -> Result<(), Error> {
     stream.set_nodelay(true)?;
     match acceptor {
-        Some(acceptor) => serve(acceptor.accept(stream).await?, shared).await,
-        None => serve(stream, shared).await,
+        Some(acceptor) => serve(acceptor.accept(stream).await?, simulator).await,
+        None => serve(stream, simulator).await,
     }
 }
 
-async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, shared: Arc<Shared>) -> Result<(), Error> {
-    let service = service_fn(|request| exchange(shared.clone(), request));
+async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, simulator: Arc<Simulator>) -> Result<(), Error> {
+    let service = service_fn(|request| exchange(simulator.clone(), request));
     Ok(http1::Builder::new().serve_connection(TokioIo::new(stream), service).await?)
 }
 
 /// An error closes the connection without a reply.
-async fn exchange(shared: Arc<Shared>, request: http::Request<Incoming>) -> Result<http::Response<Full<Bytes>>, Error> {
+async fn exchange(
+    simulator: Arc<Simulator>,
+    request: http::Request<Incoming>,
+) -> Result<http::Response<Full<Bytes>>, Error> {
     let (head, body) = request.into_parts();
     let interceptor = {
-        let mut state = shared.state();
+        let mut state = simulator.state();
         *if head.method == Method::GET { &mut state.counts.reads } else { &mut state.counts.posts } += 1;
         state.interceptor.clone()
     };
@@ -91,7 +94,7 @@ async fn exchange(shared: Arc<Shared>, request: http::Request<Incoming>) -> Resu
         Some(reply) => reply,
         None => {
             let authorization = head.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-            let request = api::Request {
+            let request = api::ApiRequest {
                 bearer: authorization.and_then(|value| value.strip_prefix("Bearer ")).map(str::to_owned),
                 path: head.uri.path().to_owned(),
                 query: url::form_urlencoded::parse(head.uri.query().unwrap_or("").as_bytes()).into_owned().collect(),
@@ -99,7 +102,7 @@ async fn exchange(shared: Arc<Shared>, request: http::Request<Incoming>) -> Resu
                 body,
             };
             // In a task of its own, so that it outlives a client that gives up.
-            tokio::spawn(api::answer(shared, request)).await?
+            tokio::spawn(api::answer(simulator, request)).await?
         }
     };
     match reply {

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     aap::{Aap, Answer, Answers},
     actors::{
-        interests::{Interests, Observed},
+        interests::{JobSubscriptions, Observed},
         job_watcher::{Environment, JobWatcher},
         services::Settings,
     },
@@ -119,7 +119,7 @@ struct World {
     began: Instant,
     aap: Arc<ScriptedAap>,
     metrics: Metrics,
-    subscriptions: RefCell<Interests>,
+    subscriptions: RefCell<JobSubscriptions>,
     heard: RefCell<BTreeMap<u64, Vec<String>>>,
 }
 
@@ -142,7 +142,7 @@ impl Environment for World {
         &self.metrics
     }
 
-    fn subscriptions(&self) -> RefMut<'_, Interests> {
+    fn subscriptions(&self) -> RefMut<'_, JobSubscriptions> {
         self.subscriptions.borrow_mut()
     }
 }
