@@ -1,1 +1,63 @@
 //! What the daemon needs of a BMC, whatever its protocol.
+
+mod login_budget;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+
+pub use self::login_budget::{LoginBudget, Patience};
+use crate::{
+    config::{Config, Host, HostList, RetryPolicy},
+    fault::{Delivery, Fault, Permit},
+    host::{Reading, ResetKind},
+    redfish,
+};
+
+/// Every BMC of the fleet. Each call has a deadline, and its future may be dropped at any point.
+#[async_trait]
+pub trait Bmcs: Send + Sync {
+    /// Reads the system afresh, discovering it and logging in as needed.
+    async fn read(&self, host: &Host) -> Result<Reading, Fault>;
+
+    /// Sends one reset to the system that `read` last saw, and never repeats one that may have arrived.
+    async fn reset(&self, host: &Host, kind: ResetKind, permit: Permit) -> Delivery;
+
+    /// Yields whenever the power state may have changed. The BMC's event stream is open while anyone holds this.
+    fn power_events(&self, host: &Arc<Host>) -> BoxStream<'static, ()> {
+        self.cues(host)
+    }
+
+    /// The former name of `power_events`. Implement one of the two.
+    fn cues(&self, host: &Arc<Host>) -> BoxStream<'static, ()> {
+        self.power_events(host)
+    }
+
+    /// Reads the host and logs out. Hosts of one BMC that are inspected side by side share one login, and a password
+    /// that it has rejected is not tried again.
+    async fn inspect(&self, host: &Host) -> Inspection {
+        Inspection { reading: self.read(host).await, fingerprint: None, system: None }
+    }
+
+    /// Takes up reloaded settings, and logs out of the BMCs that no host uses any more.
+    async fn reconfigure(&self, hosts: &HostList, retry: RetryPolicy);
+
+    /// Logs out of every BMC, without waiting long for a silent one. A later call logs in again.
+    async fn log_out(&self);
+}
+
+/// What `hostleased check` shows for a host.
+#[derive(Debug)]
+pub struct Inspection {
+    pub reading: Result<Reading, Fault>,
+    /// `sha256:…` of the BMC's certificate, trusted or not.
+    pub fingerprint: Option<String>,
+    /// The path of the system.
+    pub system: Option<String>,
+}
+
+/// Contacts no BMC yet. It sizes its budget of connections by the limit on open files, so raise that first.
+pub fn connect(config: &Config) -> Arc<dyn Bmcs> {
+    Arc::new(redfish::Client::new(config.policy.retry))
+}

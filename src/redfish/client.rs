@@ -1,31 +1,28 @@
 //! The fleet's BMCs behind one client.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::{
     FutureExt, StreamExt,
     stream::{self, BoxStream},
 };
-use tokio::{
-    task::JoinSet,
-    time::{Instant, timeout},
-};
+use parking_lot::Mutex;
+use tokio::{task::JoinSet, time::timeout};
 
 use super::{
-    Bmcs,
-    account::Patience,
-    bmc::{Bmc, locked},
     events,
+    exchange::{CallKind, Endpoint, Exchange},
+    reset,
+    resources::Resources,
+    session,
     sockets::Sockets,
+    state::Bmc,
+    system,
     tls::Tls,
-    turn::{Priority, Route, Turn},
 };
 use crate::{
+    bmc::{Bmcs, Inspection, Patience},
     config::{Host, HostList, RetryPolicy},
     fault::{Delivery, Fault, Permit},
     host::{Reading, ResetKind},
@@ -34,58 +31,28 @@ use crate::{
 /// How long a stop or a reload waits for sessions to close: some seconds, and more for a large fleet, up to a limit.
 const LOGOUT_TIME: Duration = Duration::from_secs(5);
 const LOGOUT_TIME_PER_BMC: Duration = Duration::from_millis(3);
-const LONGEST_LOGOUT: Duration = Duration::from_secs(20);
+const MAX_LOGOUT_TIME: Duration = Duration::from_secs(20);
 
 pub struct Client {
-    shared: Arc<Shared>,
+    resources: Arc<Resources>,
     /// By origin, from first use.
     bmcs: Mutex<HashMap<Arc<str>, Arc<Bmc>>>,
 }
 
-/// What every call needs.
-pub struct Shared {
-    pub sockets: Sockets,
-    pub tls: Tls,
-    retry: Mutex<RetryPolicy>,
-}
-
-impl Shared {
-    pub fn retry(&self) -> RetryPolicy {
-        *locked(&self.retry)
-    }
-}
-
-/// What `hostleased check` shows for a host.
-#[derive(Debug)]
-pub struct Inspection {
-    pub reading: Result<Reading, Fault>,
-    /// `sha256:…` of the BMC's certificate, trusted or not.
-    pub fingerprint: Option<String>,
-    /// The path of the system.
-    pub system: Option<String>,
-}
-
 impl Client {
-    /// Sizes its budget of connections by the limit on open files, so raise that first.
     pub fn new(retry: RetryPolicy) -> Self {
         Self::with_sockets(retry, Sockets::for_this_process())
     }
 
     pub(super) fn with_sockets(retry: RetryPolicy, sockets: Sockets) -> Self {
-        Self { shared: Arc::new(Shared { sockets, tls: Tls::new(), retry: Mutex::new(retry) }), bmcs: Mutex::default() }
-    }
-
-    /// Reads the host and logs out. Hosts of one BMC that are inspected side by side share one login, and a password
-    /// that it has rejected is not tried again.
-    pub async fn inspect(&self, host: &Host) -> Inspection {
-        let (route, host) = (self.route(host), host.clone());
-        let under_way = route.bmc.inspections.clone();
-        let inspecting = route.take_turn(Priority::Read, move |turn| turn.inspect(host, under_way).boxed());
-        inspecting.await.unwrap_or_else(|fault| Inspection { reading: Err(fault), fingerprint: None, system: None })
+        Self {
+            resources: Arc::new(Resources { sockets, tls: Tls::new(), retry: Mutex::new(retry) }),
+            bmcs: Mutex::default(),
+        }
     }
 
     fn bmc(&self, origin: &str) -> Arc<Bmc> {
-        let mut bmcs = locked(&self.bmcs);
+        let mut bmcs = self.bmcs.lock();
         bmcs.get(origin).cloned().unwrap_or_else(|| {
             let bmc = Arc::new(Bmc::new(origin.into()));
             bmcs.insert(bmc.origin.clone(), bmc.clone());
@@ -93,20 +60,20 @@ impl Client {
         })
     }
 
-    fn route(&self, host: &Host) -> Route {
+    fn endpoint(&self, host: &Host) -> Endpoint {
         let bmc = self.bmc(&host.address.origin);
         bmc.register(host);
-        Route { shared: self.shared.clone(), bmc, access: host.access.clone() }
+        Endpoint { resources: self.resources.clone(), bmc, access: host.access.clone() }
     }
 
     fn known_bmcs(&self) -> Vec<Arc<Bmc>> {
-        locked(&self.bmcs).values().cloned().collect()
+        self.bmcs.lock().values().cloned().collect()
     }
 
     /// Logouts that take too long go on in the background.
     async fn close_sessions(&self, bmcs: impl IntoIterator<Item = Arc<Bmc>>, which: Sessions) {
-        let mut closing: JoinSet<_> = bmcs.into_iter().map(|bmc| which.close(self.shared.clone(), bmc)).collect();
-        let limit = LONGEST_LOGOUT.min(LOGOUT_TIME + LOGOUT_TIME_PER_BMC * closing.len() as u32);
+        let mut closing: JoinSet<_> = bmcs.into_iter().map(|bmc| which.close(self.resources.clone(), bmc)).collect();
+        let limit = MAX_LOGOUT_TIME.min(LOGOUT_TIME + LOGOUT_TIME_PER_BMC * closing.len() as u32);
         if timeout(limit, async { while closing.join_next().await.is_some() {} }).await.is_err() {
             tracing::warn!(bmcs = closing.len(), "some BMCs were too slow to log out of");
             closing.detach_all();
@@ -121,11 +88,11 @@ enum Sessions {
 }
 
 impl Sessions {
-    async fn close(self, shared: Arc<Shared>, bmc: Arc<Bmc>) {
+    async fn close(self, resources: Arc<Resources>, bmc: Arc<Bmc>) {
         // Waits for the call in flight, which may be logging in.
         let opened_with = {
-            let memory = bmc.memory.lock().await;
-            memory.accounts.iter().find_map(|account| Some(account.session.as_ref()?.access.clone()))
+            let state = bmc.state.lock().await;
+            state.accounts.iter().find_map(|account| Some(account.session.as_ref()?.access.clone()))
         };
         if self == Self::All {
             bmc.stop_listening();
@@ -134,63 +101,61 @@ impl Sessions {
             bmc.take_idle_connection();
             return;
         };
-        let access = locked(&bmc.entries).first().map_or(opened_with, |entry| entry.access.clone());
-        let route = Route { shared, bmc, access };
-        let closing = route.take_turn(Priority::Logout, move |turn| match self {
-            Self::All => turn.close_all_sessions().boxed(),
-            Self::Unneeded => turn.tidy_accounts().boxed(),
+        let access = bmc.entries.lock().first().map_or(opened_with, |entry| entry.access.clone());
+        let endpoint = Endpoint { resources, bmc, access };
+        let closing = endpoint.exchange(CallKind::Logout, move |exchange| match self {
+            Self::All => session::close_all_sessions(exchange).boxed(),
+            Self::Unneeded => session::tidy_accounts(exchange).boxed(),
         });
         if let Err(fault) = closing.await.flatten() {
-            tracing::debug!(bmc = &*route.bmc.origin, %fault, "cannot log out");
+            tracing::debug!(bmc = &*endpoint.bmc.origin, %fault, "cannot log out");
         }
     }
 }
 
-impl Route {
-    pub async fn read(&self, host: &Host) -> Result<Reading, Fault> {
-        // Labels can be large, and are not needed.
-        let host =
-            Host { id: host.id.clone(), address: host.address.clone(), access: host.access.clone(), ..Host::default() };
-        let reading = self.take_turn(Priority::Read, move |turn| async move { turn.read(&host).await }.boxed()).await?;
-        let asked_for = reading.as_ref().err().and_then(|fault| fault.retry_after);
-        *locked(&self.bmc.away_until) = Instant::now() + asked_for.unwrap_or_default();
-        reading
+async fn read_and_log_out(exchange: &mut Exchange, host: Host, under_way: Arc<()>) -> Inspection {
+    exchange.patience = Patience::OneTry;
+    let reading = system::read_within(exchange, &host).await;
+    drop(under_way);
+    if Arc::strong_count(&exchange.bmc.inspections) == 1
+        && let Err(fault) = session::close_all_sessions(exchange).await
+    {
+        tracing::warn!(host = host.id, %fault, "cannot log out");
     }
-}
-
-impl Turn {
-    async fn inspect(&mut self, host: Host, under_way: Arc<()>) -> Inspection {
-        self.patience = Patience::OneTry;
-        let reading = self.read(&host).await;
-        drop(under_way);
-        if Arc::strong_count(&self.bmc.inspections) == 1
-            && let Err(fault) = self.close_all_sessions().await
-        {
-            tracing::warn!(host = host.id, %fault, "cannot log out");
-        }
-        let fingerprint = self.certificate().map(|digest| format!("sha256:{}", hex::encode(digest)));
-        Inspection { reading, fingerprint, system: self.known_system(&host).map(|system| system.path) }
-    }
+    let fingerprint = exchange.certificate().map(|digest| format!("sha256:{}", hex::encode(digest)));
+    Inspection { reading, fingerprint, system: exchange.bmc.known_system(&host).map(|system| system.path) }
 }
 
 #[async_trait]
 impl Bmcs for Client {
     async fn read(&self, host: &Host) -> Result<Reading, Fault> {
-        self.route(host).read(host).await
+        system::read(&self.endpoint(host), host).await
     }
 
     async fn reset(&self, host: &Host, kind: ResetKind, permit: Permit) -> Delivery {
-        self.route(host).reset(host, kind, permit).await
+        reset::reset(&self.endpoint(host), host, kind, permit).await
     }
 
-    fn cues(&self, host: &Arc<Host>) -> BoxStream<'static, ()> {
-        let route = self.route(host);
-        if host.access.events { events::cues(&self.shared, &route.bmc) } else { stream::pending().boxed() }
+    fn power_events(&self, host: &Arc<Host>) -> BoxStream<'static, ()> {
+        let endpoint = self.endpoint(host);
+        if host.access.events {
+            events::power_events(&self.resources, &endpoint.bmc)
+        } else {
+            stream::pending().boxed()
+        }
+    }
+
+    async fn inspect(&self, host: &Host) -> Inspection {
+        let (endpoint, host) = (self.endpoint(host), host.clone());
+        let under_way = endpoint.bmc.inspections.clone();
+        let inspecting =
+            endpoint.exchange(CallKind::Read, move |exchange| read_and_log_out(exchange, host, under_way).boxed());
+        inspecting.await.unwrap_or_else(|fault| Inspection { reading: Err(fault), fingerprint: None, system: None })
     }
 
     async fn reconfigure(&self, hosts: &HostList, retry: RetryPolicy) {
-        *locked(&self.shared.retry) = retry;
-        self.shared.tls.forget_ca_files();
+        *self.resources.retry.lock() = retry;
+        self.resources.tls.forget_ca_files();
         let mut by_origin = HashMap::<&str, Vec<&Host>>::new();
         for host in hosts.values() {
             by_origin.entry(&host.address.origin).or_default().push(host);
@@ -202,7 +167,7 @@ impl Bmcs for Client {
         let mut changed = self.known_bmcs();
         changed.retain(|bmc| bmc.relist(by_origin.get(&*bmc.origin).map_or(&[], Vec::as_slice)));
         self.close_sessions(changed, Sessions::Unneeded).await;
-        locked(&self.bmcs).retain(|_, bmc| Arc::strong_count(bmc) > 1 || bmc.is_worth_keeping(&retry));
+        self.bmcs.lock().retain(|_, bmc| Arc::strong_count(bmc) > 1 || bmc.is_worth_keeping(&retry));
     }
 
     async fn log_out(&self) {

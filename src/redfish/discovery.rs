@@ -1,24 +1,19 @@
 //! Finding a host's system by following links from the service root. Where there is doubt, nothing is chosen.
 
-use std::sync::atomic::Ordering;
-
-use http::StatusCode;
-
 use super::{
+    exchange::{Exchange, ROOT},
     faults,
-    line::{Credential, Request},
     reply::Reply,
     schema::{Collection, ComputerSystem, ServiceRoot},
-    turn::Turn,
+    session,
 };
 use crate::{
     fault::{Fault, Reason},
     text::sanitize,
 };
 
-pub const ROOT: &str = "/redfish/v1/";
-const MOST_PAGES: usize = 16;
-const MOST_MEMBERS: usize = 32;
+const MAX_PAGES: usize = 16;
+const MAX_MEMBERS: usize = 32;
 const CANDIDATES_SHOWN: usize = 8;
 
 pub struct Found {
@@ -28,109 +23,78 @@ pub struct Found {
     pub is_provisional: bool,
 }
 
-impl Turn {
-    /// The root as anyone may read it. `None` if it is missing or needs credentials.
-    pub async fn public_root(&mut self) -> Result<Option<ServiceRoot>, Fault> {
-        if self.memory.root.is_some() {
-            return Ok(self.memory.root.clone());
+/// `is_new` says that this host has never been read, so that a missing resource is no passing fault.
+pub async fn discover(exchange: &mut Exchange, is_new: bool) -> Result<Found, Fault> {
+    let root = match exchange.public_root().await? {
+        Some(root) => root,
+        None => {
+            let reply = session::get(exchange, ROOT).await?;
+            exchange.take_root(&required(reply, is_new)?)?
         }
-        let reply = self.line.send(&Request::get(ROOT), &Credential::None).await?;
-        if reply.is_missing() || matches!(reply.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
-            return Ok(None);
-        }
-        self.take_root(&reply).map(Some)
-    }
+    };
+    let outcome = match members(exchange, &root).await {
+        Ok(members) => choose(exchange, members).await,
+        Err(fault) => Err(fault),
+    };
+    // The next try starts from the top, in case the links have moved.
+    outcome.inspect_err(|_| exchange.state.root = None)
+}
 
-    pub fn take_root(&mut self, reply: &Reply) -> Result<ServiceRoot, Fault> {
-        let root: ServiceRoot = reply.document().map_err(|fault| self.with_name_hint(reply, fault))?;
-        // A BMC that is starting up shows a root without its links.
-        if root.systems.id.get().is_some() {
-            self.bmc.has_no_stream.store(root.event_service.id.get().is_none(), Ordering::Relaxed);
-            self.memory.root = Some(root.clone());
-        }
-        Ok(root)
-    }
+pub async fn system_at(exchange: &mut Exchange, path: &str, is_new: bool) -> Result<Found, Fault> {
+    let reply = required(session::get(exchange, path).await?, is_new)?;
+    let document = system_in(&reply, is_new).map_err(|fault| exchange.with_name_hint(&reply, fault))?;
+    Ok(Found { path: spelled_as_served(path, &reply), document, is_provisional: false })
+}
 
-    /// `is_new` says that this host has never been read, so that a missing resource is no passing fault.
-    pub async fn discover(&mut self, is_new: bool) -> Result<Found, Fault> {
-        let root = match self.public_root().await? {
-            Some(root) => root,
-            None => {
-                let reply = self.get(ROOT).await?;
-                self.take_root(&required(reply, is_new)?)?
+async fn members(exchange: &mut Exchange, root: &ServiceRoot) -> Result<Vec<String>, Fault> {
+    let mut members: Vec<String> = Vec::new();
+    let mut next = root.systems.id.get().map(String::from);
+    for _ in 0..MAX_PAGES {
+        let Some(link) = next.take() else { break };
+        let path = exchange.transport.follow(&link)?;
+        let page: Collection = session::get(exchange, &path).await?.document()?;
+        for link in page.members.0.iter().filter_map(|member| member.id.get()) {
+            let path = exchange.transport.follow(link)?;
+            if !members.iter().any(|known| same_path(known, &path)) {
+                members.push(path);
             }
+        }
+        next = page.next_page.get().filter(|_| !page.members.0.is_empty()).map(String::from);
+    }
+    if members.is_empty() {
+        return Err(faults::transient("The BMC lists no systems yet. If that lasts, restart the BMC."));
+    }
+    if next.is_some() || members.len() > MAX_MEMBERS {
+        return Err(ambiguous(&members));
+    }
+    Ok(members)
+}
+
+async fn choose(exchange: &mut Exchange, members: Vec<String>) -> Result<Found, Fault> {
+    let (mut hosts, mut unreadable) = (Vec::new(), Vec::new());
+    for path in members {
+        let outcome = match session::get(exchange, &path).await {
+            Err(fault) if !fault.is_transient() => return Err(fault),
+            outcome => outcome.and_then(|reply| Ok((spelled_as_served(&path, &reply), system_in(&reply, false)?))),
         };
-        let outcome = match self.members(&root).await {
-            Ok(members) => self.choose(members).await,
-            Err(fault) => Err(fault),
-        };
-        // The next try starts from the top, in case the links have moved.
-        outcome.inspect_err(|_| self.memory.root = None)
-    }
-
-    pub async fn system_at(&mut self, path: &str, is_new: bool) -> Result<Found, Fault> {
-        let reply = required(self.get(path).await?, is_new)?;
-        let document = system_in(&reply, is_new).map_err(|fault| self.with_name_hint(&reply, fault))?;
-        Ok(Found { path: spelled_as_served(path, &reply), document, is_provisional: false })
-    }
-
-    async fn members(&mut self, root: &ServiceRoot) -> Result<Vec<String>, Fault> {
-        let mut members: Vec<String> = Vec::new();
-        let mut next = root.systems.id.get().map(String::from);
-        for _ in 0..MOST_PAGES {
-            let Some(link) = next.take() else { break };
-            let page: Collection = self.get(&self.line.follow(&link)?).await?.document()?;
-            for link in page.members.0.iter().filter_map(|member| member.id.get()) {
-                let path = self.line.follow(link)?;
-                if !members.iter().any(|known| same_path(known, &path)) {
-                    members.push(path);
-                }
-            }
-            next = page.next_page.get().filter(|_| !page.members.0.is_empty()).map(String::from);
-        }
-        if members.is_empty() {
-            return Err(faults::transient("The BMC lists no systems yet. If that lasts, restart the BMC."));
-        }
-        if next.is_some() || members.len() > MOST_MEMBERS {
-            return Err(ambiguous(&members));
-        }
-        Ok(members)
-    }
-
-    async fn choose(&mut self, members: Vec<String>) -> Result<Found, Fault> {
-        let (mut hosts, mut unreadable) = (Vec::new(), Vec::new());
-        for path in members {
-            let outcome = match self.get(&path).await {
-                Err(fault) if !fault.is_transient() => return Err(fault),
-                outcome => outcome.and_then(|reply| Ok((spelled_as_served(&path, &reply), system_in(&reply, false)?))),
-            };
-            match outcome {
-                Ok((path, document)) if document.can_be_reset() => hosts.push((path, document)),
-                Ok(_) => {}
-                Err(fault) => unreadable.push((path, fault)),
-            }
-        }
-        if hosts.len() > 1 {
-            return Err(ambiguous(&hosts.into_iter().map(|(path, _)| path).collect::<Vec<_>>()));
-        }
-        let Some((path, document)) = hosts.pop() else {
-            return Err(unreadable.into_iter().next().map_or_else(cannot_be_reset, |(_, fault)| fault));
-        };
-        // A GPU baseboard cannot be read while its host is off, and must not keep it so. A twin node must stop us.
-        match unreadable.iter().find(|(other, _)| are_named_alike(other, &path)) {
-            Some((other, fault)) => {
-                Err(Fault { reason: Reason::BmcUnreachable, ..ambiguous(&[path, other.clone()]) }.with_detail(fault))
-            }
-            None => Ok(Found { path, document, is_provisional: !unreadable.is_empty() }),
+        match outcome {
+            Ok((path, document)) if document.can_be_reset() => hosts.push((path, document)),
+            Ok(_) => {}
+            Err(fault) => unreadable.push((path, fault)),
         }
     }
-
-    fn with_name_hint(&self, reply: &Reply, mut fault: Fault) -> Fault {
-        if matches!(reply.status.as_u16(), 400 | 421) && !reply.is_busy() && self.line.has_host_name() {
-            fault.message += " Some BMCs refuse a host name that they do not know: use the IP address, or tell the \
-                              BMC its name (on iDRAC, in WebServer.1.ManualDNSEntry).";
+    if hosts.len() > 1 {
+        return Err(ambiguous(&hosts.into_iter().map(|(path, _)| path).collect::<Vec<_>>()));
+    }
+    let Some((path, document)) = hosts.pop() else {
+        return Err(unreadable.into_iter().next().map_or_else(cannot_be_reset, |(_, fault)| fault));
+    };
+    // A GPU baseboard cannot be read while its host is off, and must not keep it so. A twin node must stop us.
+    match unreadable.iter().find(|(other, _)| are_named_alike(other, &path)) {
+        Some((other, fault)) => {
+            Err(Fault { reason: Reason::BmcUnreachable, ..ambiguous(&[path, other.clone()]) }.with_detail(fault))
         }
-        fault
+        None => Ok(Found { path, document, is_provisional: !unreadable.is_empty() }),
     }
 }
 

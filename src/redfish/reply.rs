@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// A BMC that asks for more is tried again anyway, so that a wild value cannot take a host out of our care.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(5);
+const MAX_RETRY_AFTER: Duration = Duration::from_mins(5);
 const IDS_SHOWN: usize = 3;
 
 pub struct Reply {
@@ -86,6 +86,6 @@ impl Reply {
     }
 
     pub fn retry_after(&self) -> Option<Duration> {
-        retry::asked_by(&self.headers).or(self.problem.retry_after).map(|wait| wait.min(LONGEST_RETRY_AFTER))
+        retry::asked_by(&self.headers).or(self.problem.retry_after).map(|wait| wait.min(MAX_RETRY_AFTER))
     }
 }

@@ -8,11 +8,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// Descriptors left to Kubernetes, AAP, the store, the dashboard and sockets that are still closing.
 const RESERVED: usize = 512;
 /// A TLS connection takes about 30 KiB, so these take about 120 MiB.
-const MOST_STREAMS: usize = 4096;
-const MOST_IDLE: usize = 256;
-const MOST_SILENT: usize = 2048;
+const MAX_STREAMS: usize = 4096;
+const MAX_IDLE: usize = 256;
+const MAX_SILENT: usize = 2048;
 /// Even if every BMC is slow, this many calls start each second.
-const MOST_STARTING: usize = 512;
+const MAX_STARTING: usize = 512;
 
 /// How long a call counts as starting. Past it, a slow BMC no longer keeps another waiting.
 pub const START_TIME: Duration = Duration::from_secs(1);
@@ -36,13 +36,13 @@ impl Sockets {
         Self::new(descriptors - RESERVED.min(descriptors / 4))
     }
 
-    pub fn new(most_open: usize) -> Self {
+    pub fn new(max_open: usize) -> Self {
         Self {
-            open: Pool::new(most_open),
-            streams: Pool::new(MOST_STREAMS.min(most_open / 4)),
-            idle: Pool::new(MOST_IDLE.min(most_open / 8)),
-            silent: Pool::new(MOST_SILENT.min(most_open.div_ceil(4))),
-            starting: Pool::new(MOST_STARTING),
+            open: Pool::new(max_open),
+            streams: Pool::new(MAX_STREAMS.min(max_open / 4)),
+            idle: Pool::new(MAX_IDLE.min(max_open / 8)),
+            silent: Pool::new(MAX_SILENT.min(max_open.div_ceil(4))),
+            starting: Pool::new(MAX_STARTING),
         }
     }
 }
@@ -50,19 +50,19 @@ impl Sockets {
 pub struct Pool(Arc<Semaphore>);
 
 /// Returns to its pool when dropped.
-pub type Slot = OwnedSemaphorePermit;
+pub type PoolSlot = OwnedSemaphorePermit;
 
 impl Pool {
     fn new(slots: usize) -> Self {
         Self(Arc::new(Semaphore::new(slots)))
     }
 
-    pub async fn take(&self) -> Slot {
+    pub async fn take(&self) -> PoolSlot {
         self.0.clone().acquire_owned().await.expect("a pool is never closed")
     }
 
     /// Never goes ahead of those who wait in `take`.
-    pub fn try_take(&self) -> Option<Slot> {
+    pub fn try_take(&self) -> Option<PoolSlot> {
         self.0.clone().try_acquire_owned().ok()
     }
 }

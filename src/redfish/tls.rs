@@ -2,10 +2,11 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, OnceLock},
 };
 
 use aws_lc_rs::digest::{SHA256, digest};
+use parking_lot::Mutex;
 use rustls::{
     CertificateError::{ApplicationVerificationFailure, BadSignature, UnknownIssuer},
     CipherSuite, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
@@ -24,11 +25,10 @@ use x509_cert::{
     spki::SubjectPublicKeyInfoOwned,
 };
 
-use super::bmc::locked;
 use crate::config::Trust;
 
 /// The SHA-256 of the certificate that a server showed, trusted or not.
-pub type Shown = Arc<OnceLock<[u8; 32]>>;
+pub type PeerFingerprint = Arc<OnceLock<[u8; 32]>>;
 
 /// What all connections share.
 pub struct Tls {
@@ -50,12 +50,12 @@ impl Tls {
     }
 
     /// `None` is for plain HTTP, and trusts nobody.
-    pub async fn config(&self, trust: Option<&Trust>, shown: Shown) -> Result<ClientConfig, Error> {
+    pub async fn config(&self, trust: Option<&Trust>, shown: PeerFingerprint) -> Result<ClientConfig, Error> {
         let rule = match trust {
             None => Rule::Authorities(Authorities::new(Arc::default())),
             Some(Trust::SystemRoots) => Rule::Authorities(self.system_roots.get_or_init(system_roots).await.clone()),
             Some(Trust::Roots(file)) => {
-                let mut files = locked(&self.ca_files);
+                let mut files = self.ca_files.lock();
                 let parsed = files.entry(Arc::as_ptr(file).addr()).or_insert_with(|| Authorities::new(file.clone()));
                 Rule::Authorities(parsed.clone())
             }
@@ -73,7 +73,7 @@ impl Tls {
     }
 
     pub fn forget_ca_files(&self) {
-        locked(&self.ca_files).clear();
+        self.ca_files.lock().clear();
     }
 }
 
@@ -109,7 +109,7 @@ enum Rule {
 #[derive(Debug)]
 struct Verifier {
     rule: Rule,
-    shown: Shown,
+    shown: PeerFingerprint,
     algorithms: WebPkiSupportedAlgorithms,
 }
 

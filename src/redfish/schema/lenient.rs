@@ -9,9 +9,9 @@ use serde::{
 use serde_json::{Value, value::RawValue};
 
 /// More than any list that we need all of.
-const MOST_ITEMS: usize = 256;
+const MAX_ITEMS: usize = 256;
 /// The longest text that is made into a `Value`, which can take thirty times its size.
-const LONGEST_TREE: usize = 64 << 10;
+const MAX_TREE_BYTES: usize = 64 << 10;
 
 /// `None` unless the body is a JSON object. Stray encodings and raw control characters are forgiven.
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Option<T> {
@@ -23,7 +23,7 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Option<T> {
 /// A struct refuses a key that comes twice, whereas a `Value` keeps the last.
 fn from_text<T: DeserializeOwned>(text: &str) -> Option<T> {
     serde_json::from_str(text).ok().or_else(|| {
-        let tree: Value = serde_json::from_str(Some(text).filter(|text| text.len() <= LONGEST_TREE)?).ok()?;
+        let tree: Value = serde_json::from_str(Some(text).filter(|text| text.len() <= MAX_TREE_BYTES)?).ok()?;
         serde_json::from_str(&tree.to_string()).ok()
     })
 }
@@ -79,7 +79,7 @@ impl<'de, T: DeserializeOwned> Visitor<'de> for Items<T> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
         let mut items = Vec::new();
         while let Some(item) = list.next_element::<&RawValue>()? {
-            if items.len() < MOST_ITEMS {
+            if items.len() < MAX_ITEMS {
                 items.extend(from_text(item.get()));
             }
         }

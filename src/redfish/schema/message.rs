@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{Few, Text, lenient, parse};
 use crate::text::sanitize;
 
-const LONGEST_ID: usize = 100;
+const MAX_ID_BYTES: usize = 100;
 const EXCERPT_CHARS: usize = 300;
 
 #[derive(Default, Deserialize)]
@@ -127,7 +127,7 @@ impl Problem {
 }
 
 fn is_well_formed(id: &str) -> bool {
-    id.len() <= LONGEST_ID
+    id.len() <= MAX_ID_BYTES
         && id.starts_with(|c: char| c.is_ascii_alphabetic())
         && id.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }

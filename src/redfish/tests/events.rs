@@ -1,6 +1,6 @@
 use futures::{StreamExt, stream::BoxStream};
 
-use super::{super::line::SIZE_LIMIT, *};
+use super::{super::transport::MAX_REPLY_BYTES, *};
 
 const STREAM: &str = "/redfish/v1/EventService/SSE";
 
@@ -12,7 +12,7 @@ async fn cued(cues: &mut Cues) {
 
 /// Returns once the stream is open, and its opening has been cued.
 async fn listen(rig: &Rig) -> Cues {
-    let mut cues = rig.client.cues(&rig.host);
+    let mut cues = rig.client.power_events(&rig.host);
     rig.power().await;
     cued(&mut cues).await;
     assert_eq!(rig.bmc.counts().open_streams, 1);
@@ -69,7 +69,7 @@ async fn a_stream_that_ends_or_overflows_is_opened_again_with_a_cue() {
     rig.bmc.end_streams();
     cued(&mut cues).await;
     assert_eq!(rig.bmc.counts().open_streams, 1);
-    rig.bmc.announce(format!("data: {}", "x".repeat(SIZE_LIMIT)));
+    rig.bmc.announce(format!("data: {}", "x".repeat(MAX_REPLY_BYTES)));
     assert_eq!(rig.requests(cued(&mut cues)).await, [format!("GET {STREAM}")]);
 }
 
@@ -100,7 +100,7 @@ async fn a_stream_spends_no_try_of_a_password() {
 async fn the_hosts_of_a_bmc_share_one_stream() {
     let rig = Rig::of(Family::MultiNode).await.at("/redfish/v1/Systems/Node0");
     let mut first = listen(&rig).await;
-    let mut second = rig.client.cues(&host_of(&rig.bmc, "h2", "/redfish/v1/Systems/Node1"));
+    let mut second = rig.client.power_events(&host_of(&rig.bmc, "h2", "/redfish/v1/Systems/Node1"));
     rig.bmc.set_power(Power::On);
     tokio::join!(cued(&mut first), cued(&mut second));
     assert_eq!(rig.bmc.counts().open_streams, 1);
@@ -117,7 +117,7 @@ async fn a_bmc_without_a_usable_stream_is_left_in_peace() {
         (Rig::with_quirks(&[Quirk::NoEventStream]).await, 5),
         (refusing, 6),
     ] {
-        let mut cues = rig.client.cues(&rig.host);
+        let mut cues = rig.client.power_events(&rig.host);
         rig.power().await;
         until("the look for a stream", || rig.bmc.counts().requests == requests).await;
         assert!(!is_cued(&mut cues).await && !is_cued(&mut cues).await);

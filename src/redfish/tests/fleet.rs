@@ -1,7 +1,7 @@
 use futures::future::join_all;
 
 use super::{
-    super::{bmc::BUSY_TIME, sockets::Sockets},
+    super::{sockets::Sockets, state::BUSY_TIME},
     *,
 };
 
@@ -26,7 +26,7 @@ async fn read_all(client: &Client, hosts: &[Arc<Host>]) {
 async fn a_fleet_larger_than_the_budget_of_sockets_is_served_and_keeps_few() {
     let (bmcs, hosts) = rack(60).await;
     let client = Client::with_sockets(RETRY, Sockets::new(16));
-    let _cues: Vec<_> = hosts.iter().map(|host| client.cues(host)).collect();
+    let _cues: Vec<_> = hosts.iter().map(|host| client.power_events(host)).collect();
     read_all(&client, &hosts).await;
     until("four streams", || total(&bmcs, |counts| counts.open_streams) == 4).await;
     // This waits for each listener's look at its event service.
@@ -41,7 +41,7 @@ async fn a_fleet_larger_than_the_budget_of_sockets_is_served_and_keeps_few() {
 #[tokio::test]
 async fn a_host_that_is_worked_on_connects_only_to_start_log_in_listen_and_reset() {
     let rig = Rig::new().await;
-    let _cues = rig.client.cues(&rig.host);
+    let _cues = rig.client.power_events(&rig.host);
     rig.power().await;
     until("the stream", || rig.bmc.counts().open_streams == 1).await;
     rig.reset(ResetKind::On).await;

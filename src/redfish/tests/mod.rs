@@ -21,8 +21,9 @@ use std::{
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::{Bmcs, Client};
+use super::Client;
 use crate::{
+    bmc::Bmcs,
     config::{Auth, BmcAccess, Host, HostList, RetryPolicy, Secret, Trust},
     fault::{Delivery, Fault, Permit, Reason},
     host::{PowerState, Reading, ResetKind},

@@ -1,4 +1,4 @@
-use super::{super::line::SIZE_LIMIT, *};
+use super::{super::transport::MAX_REPLY_BYTES, *};
 
 #[tokio::test]
 async fn a_sloppy_document_still_gives_the_power_state() {
@@ -21,7 +21,7 @@ async fn a_sloppy_document_still_gives_the_power_state() {
 async fn what_is_not_the_system_is_a_passing_fault() {
     let rig = Rig::new().await;
     rig.power().await;
-    let oversized = system(json!({"Pad": "x".repeat(SIZE_LIMIT)})).to_string();
+    let oversized = system(json!({"Pad": "x".repeat(MAX_REPLY_BYTES)})).to_string();
     for (body, says) in [
         (oversized, "limit of 4 MiB"),
         ("<html>Log in</html>".into(), "not the Redfish document"),

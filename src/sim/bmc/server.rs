@@ -4,7 +4,7 @@ use std::{
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::{
-        Arc, Mutex, PoisonError, Weak,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -15,11 +15,12 @@ use http::Response;
 use http_body_util::{BodyExt, Limited};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
-    task::AbortHandle,
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Bmc, Options, Quirk, Request, service::Service};
 
@@ -34,13 +35,7 @@ pub enum Availability {
 }
 
 /// Closes a listener when dropped.
-pub struct Listening(AbortHandle);
-
-impl Drop for Listening {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
+pub type Listening = AbortOnDropHandle<()>;
 
 /// Many BMCs behind one listener, each at its own address in 127.0.0.0/8. Needs Linux.
 pub struct Rack {
@@ -62,14 +57,14 @@ impl Rack {
         let listening = accept(socket.listen(65_535)?, move |address| {
             let IpAddr::V4(address) = address else { return None };
             let index = address.to_bits().checked_sub(FIRST_RACK_ADDRESS.to_bits())?;
-            known.lock().unwrap_or_else(PoisonError::into_inner).get(index as usize)?.upgrade()
+            known.lock().get(index as usize)?.upgrade()
         });
         Ok(Self { port, services, listening })
     }
 
     pub fn add(&self, options: Options) -> Bmc {
         let service = Service::new(options);
-        let mut services = self.services.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut services = self.services.lock();
         let address = Ipv4Addr::from_bits(FIRST_RACK_ADDRESS.to_bits() + services.len() as u32);
         services.push(Arc::downgrade(&service));
         Bmc { service, address: SocketAddr::from((address, self.port)), _listening: self.listening.clone() }
@@ -102,7 +97,7 @@ fn accept(
             }
         }
     });
-    Arc::new(Listening(accepting.abort_handle()))
+    Arc::new(AbortOnDropHandle::new(accepting))
 }
 
 async fn serve_until_down(service: Arc<Service>, socket: TcpStream) {

@@ -1,15 +1,13 @@
 //! The Redfish behaviour of a simulated BMC.
 
-use std::{
-    convert::Infallible,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{convert::Infallible, sync::Arc};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use axum::body::Body;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, stream};
 use http::Method;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::{
     sync::{mpsc, watch},
@@ -40,7 +38,7 @@ impl Service {
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     pub fn firmware(&self) -> &'static Firmware {

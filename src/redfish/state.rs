@@ -1,21 +1,24 @@
 //! What is known about one BMC. All the hosts behind it share this.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, atomic::AtomicBool},
+    sync::{Arc, Weak, atomic::AtomicBool},
     time::Duration,
 };
 
-use tokio::{sync::watch, task::AbortHandle, time::Instant};
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     account::Account,
-    events::Listener,
-    line::Connection,
     schema::ServiceRoot,
-    sockets::{Pool, Slot},
-    system::System,
+    sockets::{Pool, PoolSlot},
+    transport::Connection,
 };
-use crate::config::{BmcAccess, Host, RetryPolicy};
+use crate::{
+    config::{BmcAccess, Host, RetryPolicy},
+    host::PowerState,
+};
 
 /// Calls this close together mean that a host is being worked on. Between mere polls no connection is kept, since it
 /// would take more memory than all else that is known of the host.
@@ -24,10 +27,10 @@ pub const BUSY_TIME: Duration = Duration::from_secs(8);
 pub struct Bmc {
     pub origin: Arc<str>,
     /// Whoever holds this may talk to the BMC.
-    pub memory: Arc<tokio::sync::Mutex<Memory>>,
+    pub state: Arc<tokio::sync::Mutex<BmcState>>,
     /// Reads hold this first, so a reset finds at most one of them ahead of it.
     pub read_queue: Arc<tokio::sync::Mutex<()>>,
-    pub entries: Mutex<Vec<Entry>>,
+    pub entries: Mutex<Vec<HostEntry>>,
     idle: Mutex<Option<Idle>>,
     /// Its last request timed out.
     pub is_silent: AtomicBool,
@@ -38,12 +41,12 @@ pub struct Bmc {
     /// How a read last got through. Clearing it closes the event stream until another does.
     pub listen_with: watch::Sender<Option<Arc<BmcAccess>>>,
     pub has_no_stream: AtomicBool,
-    /// Until when it asked not to be read. Cues wait for that.
+    /// Until when it asked not to be read. Power events wait for that.
     pub away_until: Mutex<Instant>,
 }
 
 #[derive(Default)]
-pub struct Memory {
+pub struct BmcState {
     /// Only a complete one is kept.
     pub root: Option<ServiceRoot>,
     pub accounts: Vec<Account>,
@@ -55,7 +58,7 @@ pub struct Memory {
 }
 
 /// A host behind this BMC.
-pub struct Entry {
+pub struct HostEntry {
     pub id: String,
     pub access: Arc<BmcAccess>,
     pub configured_path: Option<String>,
@@ -64,25 +67,36 @@ pub struct Entry {
     pub system: Option<System>,
 }
 
-struct Idle {
-    connection: Connection,
-    _slot: Slot,
-    _expiry: AbortOnDrop,
+/// A host's system as it was last read.
+#[derive(Clone)]
+pub struct System {
+    pub path: String,
+    /// The path that it gives for itself, where that is another.
+    pub alias: Option<String>,
+    pub is_provisional: bool,
+    pub power: PowerState,
+    pub reset_target: Option<String>,
+    /// Whether it takes a graceful shutdown, if that has been found out since it was last seen off.
+    pub graceful: Option<bool>,
 }
 
-pub struct AbortOnDrop(pub AbortHandle);
+/// Listens to the BMC's events for as long as any of its hosts holds this.
+pub struct Listener {
+    pub events: watch::Sender<()>,
+    pub _task: AbortOnDropHandle<()>,
+}
 
-impl Drop for AbortOnDrop {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
+struct Idle {
+    connection: Connection,
+    _slot: PoolSlot,
+    _expiry: AbortOnDropHandle<()>,
 }
 
 impl Bmc {
     pub fn new(origin: Arc<str>) -> Self {
         Self {
             origin,
-            memory: Arc::default(),
+            state: Arc::default(),
             read_queue: Arc::default(),
             entries: Mutex::new(Vec::with_capacity(1)),
             idle: Mutex::default(),
@@ -97,10 +111,10 @@ impl Bmc {
 
     /// Takes up the host's entry as it is now. Returns whether its way in has changed.
     pub fn register(&self, host: &Host) -> bool {
-        let mut entries = locked(&self.entries);
+        let mut entries = self.entries.lock();
         let Some(entry) = entries.iter_mut().find(|entry| entry.id == host.id) else {
             let (id, access, configured_path) = (host.id.clone(), host.access.clone(), host.address.system.clone());
-            entries.push(Entry { id, access, configured_path, is_listed: false, system: None });
+            entries.push(HostEntry { id, access, configured_path, is_listed: false, system: None });
             return false;
         };
         if entry.configured_path != host.address.system {
@@ -117,7 +131,7 @@ impl Bmc {
     /// Keeps exactly these hosts. Returns whether a session may have lost its use.
     pub fn relist(&self, hosts: &[&Host]) -> bool {
         let changed = hosts.iter().filter(|host| self.register(host)).count();
-        let mut entries = locked(&self.entries);
+        let mut entries = self.entries.lock();
         let removed = entries.extract_if(.., |entry| hosts.iter().all(|host| host.id != entry.id)).count();
         if removed > 0 {
             self.stop_listening();
@@ -127,15 +141,19 @@ impl Bmc {
     }
 
     pub fn is_worth_keeping(&self, policy: &RetryPolicy) -> bool {
-        let matters = |account: &Account| account.session.is_some() || account.was_rejected_lately(policy);
-        !locked(&self.entries).is_empty()
-            || self.memory.try_lock().ok().is_none_or(|memory| memory.accounts.iter().any(matters))
+        let matters = |account: &Account| account.session.is_some() || account.budget.was_rejected_lately(policy);
+        !self.entries.lock().is_empty()
+            || self.state.try_lock().ok().is_none_or(|state| state.accounts.iter().any(matters))
     }
 
     /// Does nothing, and gives `None`, if the host's entry has gone or names another system by now.
-    pub fn with_entry<T>(&self, host: &Host, visit: impl FnOnce(&mut Entry) -> T) -> Option<T> {
-        let mut entries = locked(&self.entries);
+    pub fn with_entry<T>(&self, host: &Host, visit: impl FnOnce(&mut HostEntry) -> T) -> Option<T> {
+        let mut entries = self.entries.lock();
         entries.iter_mut().find(|entry| entry.id == host.id && entry.configured_path == host.address.system).map(visit)
+    }
+
+    pub fn known_system(&self, host: &Host) -> Option<System> {
+        self.with_entry(host, |entry| entry.system.clone()).flatten()
     }
 
     pub fn stop_listening(&self) {
@@ -143,11 +161,11 @@ impl Bmc {
     }
 
     pub fn has_idle_connection(&self) -> bool {
-        locked(&self.idle).is_some()
+        self.idle.lock().is_some()
     }
 
     pub fn take_idle_connection(&self) -> Option<Connection> {
-        locked(&self.idle).take().map(|idle| idle.connection)
+        self.idle.lock().take().map(|idle| idle.connection)
     }
 
     /// Keeps the connection for the next call if the budget allows, and closes it otherwise.
@@ -158,11 +176,6 @@ impl Bmc {
             tokio::time::sleep(BUSY_TIME).await;
             bmc.upgrade().and_then(|bmc| bmc.take_idle_connection());
         });
-        *locked(&self.idle) = Some(Idle { connection, _slot: slot, _expiry: AbortOnDrop(expiry.abort_handle()) });
+        *self.idle.lock() = Some(Idle { connection, _slot: slot, _expiry: AbortOnDropHandle::new(expiry) });
     }
-}
-
-/// No state here is left half-changed by a panic, so one host's panic need not spread to the others.
-pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

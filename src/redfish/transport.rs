@@ -1,15 +1,12 @@
 //! HTTP to one BMC: one connection at a time, redirects that stay on its origin, and a limit on every reply.
 
-use std::{
-    io,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use futures::stream;
 use http::{HeaderValue, Method, header};
+use parking_lot::Mutex;
 use reqwest::{Body, RequestBuilder, Response, redirect};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::IgnoredAny;
@@ -17,13 +14,12 @@ use tokio::time::{Instant, timeout_at};
 use url::{Position, Url};
 
 use super::{
-    bmc::locked,
-    client::Shared,
     faults,
     reply::Reply,
+    resources::Resources,
     schema::{self, Problem},
-    sockets::Slot,
-    tls::Shown,
+    sockets::PoolSlot,
+    tls::PeerFingerprint,
 };
 use crate::{
     config::{BmcAccess, Trust},
@@ -31,8 +27,8 @@ use crate::{
 };
 
 /// For a reply or an event.
-pub const SIZE_LIMIT: usize = 4 << 20;
-const MOST_REDIRECTS: usize = 4;
+pub const MAX_REPLY_BYTES: usize = 4 << 20;
+const MAX_REDIRECTS: usize = 4;
 /// How soon the kernel starts probing a quiet event stream.
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
@@ -69,7 +65,7 @@ impl Credential {
     }
 }
 
-pub struct Request<'a> {
+pub struct HttpRequest<'a> {
     method: Method,
     pub path: &'a str,
     accept: &'static str,
@@ -77,7 +73,7 @@ pub struct Request<'a> {
     permit: Option<Permit>,
 }
 
-impl<'a> Request<'a> {
+impl<'a> HttpRequest<'a> {
     pub fn get(path: &'a str) -> Self {
         Self { method: Method::GET, path, accept: "application/json", body: None, permit: None }
     }
@@ -104,19 +100,19 @@ pub enum Progress {
     Sent,
 }
 
-pub struct Failure {
+pub struct SendError {
     pub fault: Fault,
     pub progress: Progress,
 }
 
-impl From<Fault> for Failure {
+impl From<Fault> for SendError {
     fn from(fault: Fault) -> Self {
         Self { fault, progress: Progress::NotSent }
     }
 }
 
-impl From<Failure> for Fault {
-    fn from(failure: Failure) -> Self {
+impl From<SendError> for Fault {
+    fn from(failure: SendError) -> Self {
         failure.fault
     }
 }
@@ -125,25 +121,25 @@ impl From<Failure> for Fault {
 pub struct Connection {
     http: reqwest::Client,
     pub trust: Trust,
-    pub slot: Slot,
+    pub slot: PoolSlot,
 }
 
-pub struct Line {
-    shared: Arc<Shared>,
+pub struct Transport {
+    resources: Arc<Resources>,
     origin: Arc<str>,
     pub access: Arc<BmcAccess>,
     pub connection: Option<Connection>,
-    /// Set by the first handshake on this line.
-    pub certificate: Shown,
+    /// Set by the first handshake.
+    pub certificate: PeerFingerprint,
     /// Whether the last request ran out of time.
     pub timed_out: bool,
     deadline: Instant,
 }
 
-impl Line {
-    pub fn new(shared: Arc<Shared>, origin: Arc<str>, access: Arc<BmcAccess>) -> Self {
-        let (certificate, deadline) = (Shown::default(), Instant::now());
-        Self { shared, origin, access, connection: None, certificate, timed_out: false, deadline }
+impl Transport {
+    pub fn new(resources: Arc<Resources>, origin: Arc<str>, access: Arc<BmcAccess>) -> Self {
+        let (certificate, deadline) = (PeerFingerprint::default(), Instant::now());
+        Self { resources, origin, access, connection: None, certificate, timed_out: false, deadline }
     }
 
     /// The path that a link names, unless it leads to another origin.
@@ -161,7 +157,7 @@ impl Line {
         self.url("/").is_ok_and(|url| url.domain().is_some())
     }
 
-    pub async fn send(&mut self, request: &Request<'_>, credential: &Credential) -> Result<Reply, Failure> {
+    pub async fn send(&mut self, request: &HttpRequest<'_>, credential: &Credential) -> Result<Reply, SendError> {
         let (path, mut response) = self.open(request, credential).await?;
         let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
         let mut body = Vec::new();
@@ -187,12 +183,12 @@ impl Line {
     /// Follows redirects, and returns the last path with a response whose body is still to be read.
     pub async fn open(
         &mut self,
-        request: &Request<'_>,
+        request: &HttpRequest<'_>,
         credential: &Credential,
-    ) -> Result<(String, Response), Failure> {
+    ) -> Result<(String, Response), SendError> {
         let mut path = request.path.to_owned();
-        for _ in 0..=MOST_REDIRECTS {
-            let response = self.exchange(request, &path, credential).await?;
+        for _ in 0..=MAX_REDIRECTS {
+            let response = self.round_trip(request, &path, credential).await?;
             let is_redirect = match response.status().as_u16() {
                 301 | 307 | 308 => true,
                 // After a POST these can mean that it was carried out.
@@ -209,12 +205,12 @@ impl Line {
     }
 
     /// Some BMCs drop a connection when it is reused. So a POST gets a new one, and anything else a second try.
-    async fn exchange(
+    async fn round_trip(
         &mut self,
-        request: &Request<'_>,
+        request: &HttpRequest<'_>,
         path: &str,
         credential: &Credential,
-    ) -> Result<Response, Failure> {
+    ) -> Result<Response, SendError> {
         self.deadline = Instant::now() + self.access.request_timeout;
         if let Some(used) = self.connection.take().filter(|_| request.method != Method::POST) {
             let outcome = self.attempt(used, request, path, credential).await;
@@ -229,10 +225,10 @@ impl Line {
     async fn attempt(
         &mut self,
         connection: Connection,
-        request: &Request<'_>,
+        request: &HttpRequest<'_>,
         path: &str,
         credential: &Credential,
-    ) -> Result<Response, Failure> {
+    ) -> Result<Response, SendError> {
         let mut builder = (connection.http.request(request.method.clone(), self.url(path)?))
             .header(header::ACCEPT, request.accept)
             .header("OData-Version", "4.0");
@@ -245,15 +241,15 @@ impl Line {
         }
         let outcome = self.in_time(credential.add_to(builder).send()).await;
         // From here on the body stays back, even if the connection's task has yet to notice that we gave up.
-        let progress = std::mem::replace(&mut *locked(&progress), Progress::Withheld);
-        let response = outcome.map_err(|fault| Failure { fault, progress })?;
+        let progress = std::mem::replace(&mut *progress.lock(), Progress::Withheld);
+        let response = outcome.map_err(|fault| SendError { fault, progress })?;
         self.connection = Some(connection);
         Ok(response)
     }
 
     async fn read_body(&mut self, mut response: Response, body: &mut Vec<u8>) -> Result<(), Fault> {
         while let Some(chunk) = self.in_time(response.chunk()).await? {
-            if body.len() + chunk.len() > SIZE_LIMIT {
+            if body.len() + chunk.len() > MAX_REPLY_BYTES {
                 body.clear();
                 return Err(faults::transient(
                     "The BMC's reply is over the limit of 4 MiB. If that lasts, restart it.",
@@ -276,10 +272,10 @@ impl Line {
     }
 
     async fn connect(&self) -> Result<Connection, Fault> {
-        let slot = timeout_at(self.deadline, self.shared.sockets.open.take()).await;
+        let slot = timeout_at(self.deadline, self.resources.sockets.open.take()).await;
         let slot = slot.map_err(|_| faults::out_of_descriptors())?;
         let trust = self.origin.starts_with("https:").then_some(&self.access.trust);
-        let tls = self.shared.tls.config(trust, self.certificate.clone()).await;
+        let tls = self.resources.tls.config(trust, self.certificate.clone()).await;
         let http = reqwest::Client::builder()
             .tls_backend_preconfigured(tls.map_err(|error| faults::from_transport(&error))?)
             .no_proxy()
@@ -320,7 +316,7 @@ impl Line {
 /// A body that asks its permit when it is first polled, which is once the connection is up.
 fn guarded(body: Bytes, permit: Option<Permit>, progress: Arc<Mutex<Progress>>) -> Body {
     Body::wrap_stream(stream::once(async move {
-        let mut progress = locked(&progress);
+        let mut progress = progress.lock();
         let may_go = *progress == Progress::NotSent && permit.is_none_or(|permit| permit());
         *progress = if may_go { Progress::Sent } else { Progress::Withheld };
         may_go.then_some(body).ok_or(io::Error::from(io::ErrorKind::PermissionDenied))

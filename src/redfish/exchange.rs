@@ -1,0 +1,172 @@
+//! One call at a time talks to a BMC, and a call that has begun runs to its end.
+
+use std::{
+    pin::pin,
+    sync::{Arc, atomic::Ordering},
+};
+
+use futures::future::BoxFuture;
+use http::StatusCode;
+use tokio::{
+    sync::OwnedMutexGuard,
+    time::{Instant, timeout},
+};
+
+use super::{
+    faults,
+    reply::Reply,
+    resources::Resources,
+    schema::ServiceRoot,
+    sockets::START_TIME,
+    state::{BUSY_TIME, Bmc, BmcState},
+    transport::{Credential, HttpRequest, Transport},
+};
+use crate::{bmc::Patience, config::BmcAccess, fault::Fault};
+
+pub const ROOT: &str = "/redfish/v1/";
+/// An exchange, and the wait for one, may each last this many request timeouts. A first read takes about six requests.
+const TIMEOUTS_PER_EXCHANGE: u32 = 10;
+/// Each step of `START_TIME` lasts a round of the scheduler or more. So when it is we who are slow, not the BMCs, that
+/// time stretches, and calls do not pile up.
+const START_STEPS: u32 = 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CallKind {
+    Read,
+    /// Goes ahead of this BMC's reads, but is paced with the rest of the fleet.
+    Logout,
+    /// Waits for nothing but the call in flight, because its permit is running out.
+    Reset,
+}
+
+/// One BMC, with one host's settings.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub resources: Arc<Resources>,
+    pub bmc: Arc<Bmc>,
+    pub access: Arc<BmcAccess>,
+}
+
+/// The requests of one call, which has the BMC to itself.
+pub struct Exchange {
+    pub resources: Arc<Resources>,
+    pub bmc: Arc<Bmc>,
+    pub state: OwnedMutexGuard<BmcState>,
+    pub transport: Transport,
+    pub deadline: Instant,
+    pub patience: Patience,
+    /// An exchange logs in once at most.
+    pub has_logged_in: bool,
+}
+
+impl Endpoint {
+    pub fn transport(&self) -> Transport {
+        Transport::new(self.resources.clone(), self.bmc.origin.clone(), self.access.clone())
+    }
+
+    /// Dropping the future gives up the wait. Work that has begun goes on, so that no session or rejection is missed.
+    pub async fn exchange<T: Send + 'static>(
+        &self,
+        kind: CallKind,
+        work: impl FnOnce(&mut Exchange) -> BoxFuture<'_, T> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let (bmc, sockets) = (&self.bmc, &self.resources.sockets);
+        let waiting = async {
+            let place = match kind {
+                CallKind::Read => Some(bmc.read_queue.clone().lock_owned().await),
+                CallKind::Logout | CallKind::Reset => None,
+            };
+            let (starting, silent) = if kind == CallKind::Reset || bmc.has_idle_connection() {
+                (None, None)
+            } else if bmc.is_silent.load(Ordering::Relaxed) {
+                (None, Some(sockets.silent.take().await))
+            } else {
+                (Some(sockets.starting.take().await), None)
+            };
+            (bmc.state.clone().lock_owned().await, starting, (place, silent))
+        };
+        let limit = self.access.request_timeout * TIMEOUTS_PER_EXCHANGE;
+        let (state, starting, held) = timeout(limit, waiting)
+            .await
+            .map_err(|_| faults::no_answer().with_detail("timed out behind earlier requests"))?;
+
+        let mut exchange = Exchange {
+            resources: self.resources.clone(),
+            bmc: bmc.clone(),
+            state,
+            transport: self.transport(),
+            deadline: Instant::now() + limit,
+            patience: Patience::TwoTries,
+            has_logged_in: false,
+        };
+        exchange.transport.connection = bmc.take_idle_connection().filter(|idle| idle.trust == self.access.trust);
+        let running = tokio::spawn(async move {
+            let outcome = holding_at_first(starting, work(&mut exchange)).await;
+            exchange.finish(kind);
+            drop(held);
+            outcome
+        });
+        match running.await {
+            Ok(outcome) => Ok(outcome),
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            // The runtime is shutting down, and nobody can say what became of the work.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}
+
+async fn holding_at_first<T>(slot: impl Send, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    for _ in 0..START_STEPS {
+        if let Ok(outcome) = timeout(START_TIME / START_STEPS, &mut work).await {
+            return outcome;
+        }
+    }
+    drop(slot);
+    work.await
+}
+
+impl Exchange {
+    pub fn certificate(&self) -> Option<[u8; 32]> {
+        self.transport.certificate.get().copied().or(self.state.certificate)
+    }
+
+    /// The root as anyone may read it. `None` if it is missing or needs credentials.
+    pub async fn public_root(&mut self) -> Result<Option<ServiceRoot>, Fault> {
+        if self.state.root.is_some() {
+            return Ok(self.state.root.clone());
+        }
+        let reply = self.transport.send(&HttpRequest::get(ROOT), &Credential::None).await?;
+        if reply.is_missing() || matches!(reply.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+            return Ok(None);
+        }
+        self.take_root(&reply).map(Some)
+    }
+
+    pub fn take_root(&mut self, reply: &Reply) -> Result<ServiceRoot, Fault> {
+        let root: ServiceRoot = reply.document().map_err(|fault| self.with_name_hint(reply, fault))?;
+        // A BMC that is starting up shows a root without its links.
+        if root.systems.id.get().is_some() {
+            self.bmc.has_no_stream.store(root.event_service.id.get().is_none(), Ordering::Relaxed);
+            self.state.root = Some(root.clone());
+        }
+        Ok(root)
+    }
+
+    pub fn with_name_hint(&self, reply: &Reply, mut fault: Fault) -> Fault {
+        if matches!(reply.status.as_u16(), 400 | 421) && !reply.is_busy() && self.transport.has_host_name() {
+            fault.message += " Some BMCs refuse a host name that they do not know: use the IP address, or tell the \
+                              BMC its name (on iDRAC, in WebServer.1.ManualDNSEntry).";
+        }
+        fault
+    }
+
+    fn finish(mut self, kind: CallKind) {
+        self.state.certificate = self.certificate();
+        self.bmc.is_silent.store(self.transport.timed_out, Ordering::Relaxed);
+        let is_busy = self.state.last_call.replace(Instant::now()).is_none_or(|at| at.elapsed() < BUSY_TIME);
+        if let Some(connection) = self.transport.connection.filter(|_| is_busy || kind == CallKind::Reset) {
+            self.bmc.keep(connection, &self.resources.sockets.idle);
+        }
+    }
+}
