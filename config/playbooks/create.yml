@@ -1,11 +1,14 @@
 ---
-# Boots the leased host once from the image that templateParameters names. See docs/playbooks.md.
+# Installs the image that templateID names, or boots the ISO that imageURL names. See docs/playbooks.md.
 - name: Provision a leased host
   hosts: localhost
   connection: local
   gather_facts: false
   vars_files:
     - vars/lease.yml
+  vars:
+    names_an_iso: "{{ lease.spec.templateParameters | default('', true) is search('\"imageURL\" *:') }}"
+    boots_installer: "{{ image_folders is defined and (image_catalogue is not defined or names_an_iso | bool) }}"
   tasks:
     - name: Find the host
       ansible.builtin.import_tasks: tasks/find_host.yml
@@ -22,6 +25,18 @@
         fail_msg: >-
           Set "imageURL" in templateParameters to the URL of a file in one of the site's image_folders.
         quiet: true
+      when: boots_installer | bool
+
+    - name: Check the request
+      install_request:
+        lease: "{{ lease }}"
+        catalogue: "{{ image_catalogue | default({}, true) }}"
+      register: requested_install
+      when: not boots_installer | bool
+
+    - name: Check that the ramdisk can be used
+      ansible.builtin.import_tasks: tasks/check_ramdisk.yml
+      when: not boots_installer | bool
 
     - name: Check that the networks can be attached
       ansible.builtin.assert:
@@ -36,22 +51,21 @@
       ansible.builtin.include_tasks: "{{ network_tasks }}"
       when: network_tasks is defined
 
-    - name: Mount the image
-      redfish_host:
-        bmc: "{{ bmc }}"
-        step: mount
-        image: "{{ parameters.imageURL }}"
+    - name: Boot the installer
+      ansible.builtin.include_tasks: tasks/boot.yml
+      vars:
+        iso_to_boot: "{{ parameters.imageURL }}"
+      when: boots_installer | bool
 
-    - name: Boot from the image once
-      redfish_host:
-        bmc: "{{ bmc }}"
-        step: boot_once
-
-    - name: Power on
-      redfish_host:
-        bmc: "{{ bmc }}"
-        step: power_on
+    - name: Install the image
+      ansible.builtin.include_tasks: tasks/ramdisk.yml
+      vars:
+        ramdisk_step: install
+      when: not boots_installer | bool
 
     - name: Wait for the installation
       ansible.builtin.include_tasks: "{{ wait_tasks }}"
       when: wait_tasks is defined
+
+    - name: Report
+      ansible.builtin.import_tasks: tasks/receipt.yml
