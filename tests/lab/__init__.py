@@ -1,0 +1,1 @@
+"""A site in miniature on loopback, for scripts/try and the tests of the install and the wipe."""
