@@ -31,7 +31,7 @@ const MAX_PAGE_SIZE: usize = 250;
 const PAGE_BYTES: usize = 4 << 20;
 /// We ask the server to end each watch this soon, so a longer silence means that the connection is dead.
 const WATCH_TIME: Duration = Duration::from_secs(20);
-/// The same after a error, so that a quiet watch soon proves that it works again.
+/// The same after a failure, so that a quiet watch soon proves that it works again.
 const TRIAL_WATCH_TIME: Duration = Duration::from_secs(2);
 const SILENCE_MARGIN: Duration = Duration::from_secs(5);
 const EVENT_LIMIT: usize = 16 << 20;
