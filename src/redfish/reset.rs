@@ -13,12 +13,14 @@ use super::{
     reply::Reply,
     schema::{Cause, Task},
     session, system,
-    transport::{Credential, HttpRequest, Progress, SendError},
+    transport::{Credential, HttpRequest, SendError},
 };
 use crate::{
     config::Host,
     fault::{Delivery, Fault, Permit, Reason},
     host::{PowerState, ResetKind},
+    permit::BodyState,
+    retry,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -57,36 +59,35 @@ pub async fn reset(endpoint: &Endpoint, host: &Host, kind: ResetKind, permit: Pe
 }
 
 async fn task_failure(endpoint: &Endpoint, host: &Host, kind: ResetKind, monitor: String) -> Option<Fault> {
-    let mut pause = FIRST_PAUSE;
-    loop {
-        sleep(pause).await;
-        pause = MAX_PAUSE.min(pause * 2);
+    for polls in 0..u32::MAX {
+        sleep(retry::doubled(FIRST_PAUSE, MAX_PAUSE, polls)).await;
         let monitor = monitor.clone();
         let progress =
             endpoint.exchange(CallKind::Read, move |exchange| task_progress(exchange, monitor).boxed()).await;
         match progress.ok()? {
             TaskProgress::Failed(fault) => return Some(fault),
             TaskProgress::Running if system::read(endpoint, host).await.ok()?.power != kind.target() => {}
-            TaskProgress::Running | TaskProgress::Over => return None,
+            TaskProgress::Running | TaskProgress::Over => break,
         }
     }
+    None
 }
 
 /// A failed reset counts as refused only once the host has visibly stayed as it was.
 async fn judge_by_power(endpoint: &Endpoint, host: &Host, kind: ResetKind, failure: Fault) -> Delivery {
-    let (end, mut pause) = (Instant::now() + TIME_TO_SHOW.min(endpoint.access.request_timeout), FIRST_PAUSE);
-    loop {
+    let end = Instant::now() + TIME_TO_SHOW.min(endpoint.access.request_timeout);
+    for polls in 0..u32::MAX {
         match timeout(endpoint.access.request_timeout, system::read(endpoint, host)).await {
             Ok(Ok(reading)) if reading.power == kind.target() => return Delivery::Accepted(()),
             Ok(Ok(reading)) if reading.power != PowerState::Unsettled => {}
             _ => return Delivery::Unknown(failure),
         }
         if Instant::now() >= end {
-            return Delivery::Refused(failure);
+            break;
         }
-        sleep(pause.min(end - Instant::now())).await;
-        pause = MAX_PAUSE.min(pause * 2);
+        sleep(retry::doubled(FIRST_PAUSE, MAX_PAUSE, polls).min(end - Instant::now())).await;
     }
+    Delivery::Refused(failure)
 }
 
 enum TaskProgress {
@@ -102,11 +103,11 @@ async fn deliver(exchange: &mut Exchange, host: Host, kind: ResetKind, permit: P
     }
     let reply = match post_reset(exchange, &host, kind, permit).await {
         Ok(reply) => reply,
-        Err(SendError { fault, progress }) => {
-            return Answer::Final(match progress {
-                Progress::NotSent => Delivery::Refused(fault),
-                Progress::Withheld => Delivery::Unsent,
-                Progress::Sent => Delivery::Unknown(fault),
+        Err(SendError { fault, body }) => {
+            return Answer::Final(match body {
+                BodyState::NotSent => Delivery::Refused(fault),
+                BodyState::Withheld => Delivery::Unsent,
+                BodyState::Sent => Delivery::Unknown(fault),
             });
         }
     };

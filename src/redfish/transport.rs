@@ -1,13 +1,11 @@
 //! HTTP to one BMC: one connection at a time, redirects that stay on its origin, and a limit on every reply.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use futures::stream;
 use http::{HeaderValue, Method, header};
-use parking_lot::Mutex;
-use reqwest::{Body, RequestBuilder, Response, redirect};
+use reqwest::{RequestBuilder, Response, redirect};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::IgnoredAny;
 use tokio::time::{Instant, timeout_at};
@@ -24,6 +22,7 @@ use super::{
 use crate::{
     config::{BmcAccess, Trust},
     fault::{Fault, Permit},
+    permit::{self, BodyGate, BodyState},
 };
 
 /// For a reply or an event.
@@ -91,23 +90,14 @@ impl<'a> HttpRequest<'a> {
     }
 }
 
-/// How far the body of a request got.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Progress {
-    NotSent,
-    /// Its permit had run out.
-    Withheld,
-    Sent,
-}
-
 pub struct SendError {
     pub fault: Fault,
-    pub progress: Progress,
+    pub body: BodyState,
 }
 
 impl From<Fault> for SendError {
     fn from(fault: Fault) -> Self {
-        Self { fault, progress: Progress::NotSent }
+        Self { fault, body: BodyState::NotSent }
     }
 }
 
@@ -232,17 +222,16 @@ impl Transport {
         let mut builder = (connection.http.request(request.method.clone(), self.url(path)?))
             .header(header::ACCEPT, request.accept)
             .header("OData-Version", "4.0");
-        let progress = Arc::new(Mutex::new(Progress::NotSent));
-        if let Some(body) = &request.body {
-            builder = builder
-                .header(header::CONTENT_TYPE, "application/json")
-                .header(header::CONTENT_LENGTH, body.len())
-                .body(guarded(body.clone(), request.permit.clone(), progress.clone()));
+        let mut gate = None;
+        if let Some(bytes) = &request.body {
+            let (body, its_gate) = permit::guarded_body(bytes.clone(), request.permit.clone());
+            builder =
+                builder.header(header::CONTENT_TYPE, "application/json").header(header::CONTENT_LENGTH, bytes.len());
+            (builder, gate) = (builder.body(body), Some(its_gate));
         }
         let outcome = self.in_time(credential.add_to(builder).send()).await;
-        // From here on the body stays back, even if the connection's task has yet to notice that we gave up.
-        let progress = std::mem::replace(&mut *progress.lock(), Progress::Withheld);
-        let response = outcome.map_err(|fault| SendError { fault, progress })?;
+        let body = gate.map_or(BodyState::NotSent, BodyGate::close);
+        let response = outcome.map_err(|fault| SendError { fault, body })?;
         self.connection = Some(connection);
         Ok(response)
     }
@@ -311,14 +300,4 @@ impl Transport {
         }
         Ok(url[Position::BeforePath..Position::AfterQuery].into())
     }
-}
-
-/// A body that asks its permit when it is first polled, which is once the connection is up.
-fn guarded(body: Bytes, permit: Option<Permit>, progress: Arc<Mutex<Progress>>) -> Body {
-    Body::wrap_stream(stream::once(async move {
-        let mut progress = progress.lock();
-        let may_go = *progress == Progress::NotSent && permit.is_none_or(|permit| permit());
-        *progress = if may_go { Progress::Sent } else { Progress::Withheld };
-        may_go.then_some(body).ok_or(io::Error::from(io::ErrorKind::PermissionDenied))
-    }))
 }
