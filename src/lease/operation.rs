@@ -36,6 +36,12 @@ pub struct Operation {
     /// We chose the lease's host ourselves.
     #[serde(skip_serializing_if = "is_default")]
     pub allocated: bool,
+    /// When the BMC last answered, it showed a machine that is not this lease's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub wrong_machine: bool,
+    /// The lease has been seen without a `hostType`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub untyped: bool,
 
     /// The latest intent. It stays after an intent that came to nothing, as proof that there was one.
     #[serde(skip_serializing_if = "is_default")]
@@ -54,6 +60,15 @@ pub struct Operation {
     /// We cannot learn how the latest job ended.
     #[serde(skip_serializing_if = "is_default")]
     pub lost: bool,
+    /// When the provision jobs of the last hour were launched.
+    #[serde(skip_serializing_if = "is_default")]
+    pub provisions: Vec<Timestamp>,
+    /// The same for wipes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub wipes: Vec<Timestamp>,
+    /// The host has another lease's data, which no job of this lease has overwritten yet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub foreign_data: bool,
 
     /// The reset that has not yet been seen to land.
     #[serde(skip_serializing_if = "is_default")]
@@ -69,6 +84,9 @@ pub struct Operation {
     /// Drift is left alone until then.
     #[serde(skip_serializing_if = "is_default")]
     pub flapping_until: Option<Timestamp>,
+    /// The last `restartTrigger` that we dealt with, in case the status loses its copy.
+    #[serde(skip_serializing_if = "is_default")]
+    pub trigger: Option<i64>,
 
     /// Recorded, and to take effect once its annotation is gone.
     #[serde(skip_serializing_if = "is_default")]
@@ -81,24 +99,6 @@ pub struct Operation {
     #[serde(skip_serializing_if = "is_default")]
     pub abandoned: bool,
 
-    /// When the provision jobs of the last hour were launched.
-    #[serde(skip_serializing_if = "is_default")]
-    pub provisions: Vec<Timestamp>,
-    /// The same for wipes.
-    #[serde(skip_serializing_if = "is_default")]
-    pub wipes: Vec<Timestamp>,
-    /// The host has another lease's data, which no job of this lease has overwritten yet.
-    #[serde(skip_serializing_if = "is_default")]
-    pub foreign_data: bool,
-    /// When the BMC last answered, it showed a machine that is not this lease's.
-    #[serde(skip_serializing_if = "is_default")]
-    pub wrong_machine: bool,
-    /// The lease has been seen without a `hostType`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub untyped: bool,
-    /// The last `restartTrigger` that we dealt with, in case the status loses its copy.
-    #[serde(skip_serializing_if = "is_default")]
-    pub trigger: Option<i64>,
     #[serde(skip_serializing_if = "is_default")]
     pub ignored: Option<IgnoredRequest>,
 }

@@ -31,6 +31,8 @@ pub struct Job {
     started: Timestamp,
     ends: Timestamp,
     outcome: JobProgress,
+    /// AAP has had its one chance to be wrong about it.
+    reported: bool,
 }
 
 impl Job {
@@ -66,6 +68,11 @@ impl World {
         self.latest_job(host).filter(|job| job.progress().is_active())
     }
 
+    pub fn stop_job(&mut self, host: &str) {
+        let job = self.jobs.iter_mut().rfind(|job| job.lease.spec.host_id == host).unwrap();
+        (job.ends, job.outcome) = (clock(), JobProgress::Canceled);
+    }
+
     /// The uid of the lease whose data may be on the host.
     pub fn data_on(&self, host: &str) -> Option<&str> {
         self.latest_job(host).filter(|job| !job.did(DEPROVISION)).map(|job| job.lease.meta.uid.as_str())
@@ -81,9 +88,27 @@ impl World {
         }
     }
 
-    /// The job of a lease that has been paused does not count towards the cap.
+    /// The job of a lease that has been paused or in doubt does not count towards the cap.
     fn is_followed(&self, job: &Job) -> bool {
-        !self.wishes[&job.lease.meta.uid].has_paused
+        !self.wishes[&job.lease.meta.uid].was_unfollowed
+    }
+
+    /// Now and then AAP calls a success a failure and takes that back, or shows another AAP's job under the same id.
+    fn poll(&mut self, id: u64) -> JobReport {
+        let job = &mut self.jobs[id as usize - 1];
+        let (report, uid) = (job.report(), job.lease.meta.uid.clone());
+        let first_word = report.progress == JobProgress::Succeeded && !std::mem::replace(&mut job.reported, true);
+        if first_word && self.unlucky(8) {
+            self.note("false failure", id);
+            JobReport { progress: JobProgress::Failed, ..report }
+        } else if report.progress.is_active() && self.unlucky(400) {
+            self.note("stranger", id);
+            self.jobs[id as usize - 1].reported = true;
+            self.wishes.get_mut(&uid).unwrap().was_unfollowed = true;
+            JobReport { progress: JobProgress::Succeeded, token: None, ..report }
+        } else {
+            report
+        }
     }
 
     fn launch(&mut self, template: u64, token: String, lease: Lease) -> JobReport {
@@ -107,7 +132,7 @@ impl World {
             () => (self.random.u64(..20), JobProgress::Succeeded),
         };
         let (started, ends) = (clock(), clock() + Duration::from_mins(minutes));
-        self.jobs.push(Job { id, template, token, lease, started, ends, outcome });
+        self.jobs.push(Job { id, template, token, lease, started, ends, outcome, reported: false });
         self.jobs[id as usize - 1].report()
     }
 }
@@ -171,7 +196,7 @@ impl Aap for Link {
 
     async fn poll(&self, ids: &[u64]) -> Result<Vec<JobReport>, Fault> {
         let ids = ids.to_vec();
-        self.get(move |world| ids.iter().map(|id| world.jobs[*id as usize - 1].report()).collect()).await
+        self.get(move |world| ids.iter().map(|id| world.poll(*id)).collect()).await
     }
 
     async fn failure(&self, id: u64) -> Result<Option<String>, Fault> {

@@ -78,7 +78,7 @@ fn silence() -> Fault {
 #[async_trait]
 impl Bmcs for Link {
     async fn read(&self, host: &Host) -> Result<Reading, Fault> {
-        let id = host.id.clone();
+        let id = host.id.trim_start_matches("alias-of-").to_owned();
         if let Some(left) = { self.world.get().host(&id).panics.checked_sub(1) } {
             self.world.get().host(&id).panics = left;
             self.world.get().note("panic", &id);

@@ -10,6 +10,7 @@ mod people;
 mod scenes;
 mod store;
 mod world;
+mod wrong_world;
 
 use std::{
     cell::{Cell, RefCell},
@@ -177,7 +178,21 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn no_storm_breaks_a_promise() {
-    let kinds = ["crash", "launch", "lost launch", "cancel", "reset", "Ready", "gone", "panic", "relist"];
+    let kinds = [
+        "crash",
+        "launch",
+        "lost launch",
+        "cancel",
+        "reset",
+        "Ready",
+        "gone",
+        "panic",
+        "relist",
+        "false failure",
+        "stranger",
+        "blanked",
+        "damaged",
+    ];
     let mut counts = kinds.map(|kind| (kind, 0));
     for seed in seeds() {
         for line in run(seed, STORMY_TIME) {

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     fault::Reason,
-    lease::{Edit, Guard, Lease, LeaseKey, PAUSED_ANNOTATION, Request},
+    lease::{Edit, Guard, HostRecord, Lease, LeaseKey, PAUSED_ANNOTATION, Request},
 };
 
 /// More than there are hosts, and few enough that names are used again.
@@ -60,9 +60,9 @@ impl World {
         patched.meta.generation += i64::from(patched.spec != lease.spec || patched.is_deleted() != lease.is_deleted());
         self.note("patched", format!("{} {patch}", lease.key));
         let wishes = self.wishes_of(lease);
-        wishes.images += usize::from(patched.spec.config_version != lease.spec.config_version);
+        wishes.images += usize::from(patched.spec.template_id != lease.spec.template_id);
         wishes.paused_since = patched.is_paused().then(|| wishes.paused_since.unwrap_or_else(Instant::now));
-        wishes.has_paused |= patched.is_paused();
+        wishes.was_unfollowed |= patched.is_paused();
         if lease.spec.powered_on == Some(false) {
             wishes.off_until = Some(Instant::now());
         }
@@ -82,7 +82,7 @@ impl World {
     }
 
     pub fn tenant_acts(&mut self) {
-        let (roll, host) = (self.random.u8(..20), self.any_host());
+        let (roll, host) = (self.random.u8(..21), self.any_host());
         let Some(lease) = self.any_lease().filter(|_| roll >= 4 || self.store.leases.len() >= LEASE_NAMES) else {
             self.create_lease(Some(host.as_str()).filter(|_| !self.settings.policy.allocate));
             return;
@@ -95,6 +95,10 @@ impl World {
             15..17 => self.request(&lease, Request::Restart),
             17 => self.request(&lease, Request::Reprovision),
             18 => self.request(&lease, Request::Retry),
+            19 if self.holder(&lease.spec.host_id).is_some_and(|holder| holder.key == lease.key) => {
+                self.note("blanked", &lease.key);
+                self.patch(&lease, &json!({"spec": {"externalHostID": ""}}));
+            }
             _ => self.set_paused(&lease, true),
         }
     }
@@ -105,11 +109,18 @@ impl World {
             self.note("cleared", "the guard");
             self.put_guard(Guard::default());
         }
+        for record in self.store.records.values().filter(|record| record.unreadable).cloned().collect::<Vec<_>>() {
+            self.note("restored", &record.host);
+            self.put_record(HostRecord { unreadable: false, ..record });
+        }
         for lease in self.store.leases.values().cloned().collect::<Vec<_>>() {
             let headline = lease.status.headline();
+            let held = self.store.records.values().find(|record| record.holder.uid == lease.meta.uid);
+            let host = held.map(|record| record.host.clone()).unwrap_or_default();
             match headline.reason.filter(|_| headline.stalled) {
                 _ if lease.is_paused() => self.set_paused(&lease, false),
-                Some(Reason::TemplateFailed) => self.request(&lease, Request::Retry),
+                Some(Reason::NeedsDecision) if self.active_job(&host).is_some() => self.stop_job(&host),
+                Some(Reason::TemplateFailed | Reason::TooManyLaunches) => self.request(&lease, Request::Retry),
                 Some(Reason::NeedsDecision) if lease.is_deleted() => self.request(&lease, Request::Retry),
                 Some(Reason::NeedsDecision) => self.decide_for(&lease),
                 _ => {}
@@ -117,7 +128,7 @@ impl World {
         }
     }
 
-    /// Nobody here restores a backup or abandons a host, so the only excuse for doubt is hours of silence from AAP.
+    /// Nobody here restores a backup or abandons a host, so the only excuse for doubt is a job that AAP cannot show.
     fn decide_for(&mut self, lease: &Lease) {
         let message = lease.status.headline().message;
         self.require(message.contains("AAP no longer shows"), format!("{} needs no decision: {message}", lease.key));
@@ -126,11 +137,12 @@ impl World {
 
     pub fn break_something(&mut self) {
         let (host, with_event) = (self.any_host(), self.random.bool());
-        let part = match self.random.u8(..12) {
+        let part = match self.random.u8(..13) {
             0..2 => Part::Store(self.random.usize(..2)),
             2..4 => Part::Aap,
             4..6 => Part::Bmc(host),
             6 => return self.store.watches.clear(),
+            8 => return self.damage_record(&host),
             7 => return self.host(&host).panics += 1,
             _ => {
                 self.note("button", &host);
@@ -141,6 +153,13 @@ impl World {
         let length = Duration::from_secs(self.random.u64(..longest));
         self.note("down", format!("{part:?} for {length:?}"));
         self.down_until.insert(part, Instant::now() + length);
+    }
+
+    fn damage_record(&mut self, host: &str) {
+        let Some(record) = self.store.records.get(host).cloned() else { return };
+        self.note("damaged", host);
+        self.wishes.get_mut(&record.holder.uid).unwrap().was_unfollowed = true;
+        self.put_record(HostRecord { unreadable: true, ..record });
     }
 
     pub fn mend_everything(&mut self) {

@@ -13,20 +13,20 @@ use crate::{
 };
 
 /// Longer than any job and power change that goes well.
-const SETTLING: Duration = Duration::from_mins(30);
+pub const SETTLING: Duration = Duration::from_mins(30);
 
 impl Site {
     fn lease_every_host(&self) -> Vec<LeaseKey> {
         (0..HOSTS).map(|n| self.world.get().create_lease(Some(&format!("host-{n}")))).collect()
     }
 
-    fn patch(&self, key: &LeaseKey, patch: &Value) {
+    pub fn patch(&self, key: &LeaseKey, patch: &Value) {
         let mut world = self.world.get();
         let lease = world.store.leases[key].clone();
         world.patch(&lease, patch);
     }
 
-    fn with_reason(&self, reason: Reason) -> Vec<LeaseKey> {
+    pub fn with_reason(&self, reason: Reason) -> Vec<LeaseKey> {
         let leases = &self.world.get().store.leases;
         leases
             .values()
@@ -36,7 +36,7 @@ impl Site {
     }
 }
 
-fn play(policy: Policy, story: impl AsyncFnOnce(&mut Site)) {
+pub fn play(policy: Policy, story: impl AsyncFnOnce(&mut Site)) {
     on_paused_clock(async {
         let mut site = Site::new(0, policy);
         story(&mut site).await;
@@ -92,14 +92,14 @@ fn an_edit_is_answered_before_the_routine_work_of_older_leases() {
 }
 
 #[test]
-fn a_deletion_does_not_wait_for_a_silent_bmc() {
+fn a_deletion_waits_only_seconds_for_a_silent_bmc() {
     play(Policy::default(), async |site| {
         let key = site.world.get().create_lease(Some("host-0"));
         sleep(SETTLING).await;
         site.world.get().down_until.insert(Part::Bmc("host-0".into()), Instant::now() + SETTLING * 10);
         sleep(MINUTE).await;
         site.patch(&key, &json!({"metadata": {"deletionTimestamp": super::clock()}}));
-        sleep(Duration::from_secs(3)).await;
+        sleep(Duration::from_secs(8)).await;
         assert_eq!(site.world.get().jobs.len(), 2, "the wipe has been launched");
         sleep(SETTLING).await;
         assert!(site.world.get().store.leases.is_empty());

@@ -29,6 +29,10 @@ pub struct Store {
     pub leases: BTreeMap<LeaseKey, Arc<Lease>>,
     pub records: BTreeMap<String, HostRecord>,
     pub guard: Guard,
+    /// The CRD has lost `status.jobs`.
+    pub prunes_jobs: bool,
+    /// No write of this lease is taken.
+    pub refuses: Option<LeaseKey>,
     /// Leases and records come through separate watches, so either may be behind the other.
     pub watches: Vec<[Watch; 2]>,
     version: Version,
@@ -70,6 +74,13 @@ impl World {
         lease
     }
 
+    pub fn put_record(&mut self, record: HostRecord) -> HostRecord {
+        let record = HostRecord { version: Some(self.next_version()), ..record };
+        self.store.records.insert(record.host.clone(), record.clone());
+        self.broadcast(&Change::Record(record.clone()));
+        record
+    }
+
     pub fn delete_record(&mut self, host: String) {
         self.note("freed", &host);
         self.store.records.remove(&host);
@@ -84,6 +95,9 @@ impl World {
     }
 
     fn check_version(&self, lease: &Lease) -> StoreResult<()> {
+        if self.store.refuses.as_ref() == Some(&lease.key) {
+            return Err(StoreError::Refused("It is too large.".into()));
+        }
         let stored = self.store.leases.get(&lease.key).ok_or(StoreError::NotFound)?;
         if stored.meta.version == lease.meta.version { Ok(()) } else { Err(StoreError::Conflict) }
     }
@@ -163,9 +177,10 @@ impl LeaseStore for Link {
     }
 
     async fn write_status(&self, lease: &Lease, status: &Status) -> StoreResult<Lease> {
-        let (earlier, lease) = (lease.clone(), Lease { status: status.clone(), ..lease.clone() });
+        let (earlier, mut lease) = (lease.clone(), Lease { status: status.clone(), ..lease.clone() });
         self.ask(move |world| {
             world.check_version(&lease)?;
+            lease.status.jobs.retain(|_| !world.store.prunes_jobs);
             let headline = lease.status.headline();
             let reason = headline.reason.map_or("status", <&str>::from);
             world.note(reason, format!("{} on {}: {}", lease.key, lease.spec.host_id, headline.message));
@@ -199,7 +214,7 @@ impl LeaseStore for Link {
     }
 
     async fn put_record(&self, record: &HostRecord) -> StoreResult<HostRecord> {
-        let mut record = record.clone();
+        let record = record.clone();
         self.ask(move |world| {
             if world.store.records.get(&record.host).and_then(|stored| stored.version) != record.version {
                 return Err(StoreError::Conflict);
@@ -207,10 +222,7 @@ impl LeaseStore for Link {
             let displaced = world.holder(&record.host).is_some_and(|holder| holder.meta.uid != record.holder.uid);
             world.note("record", format!("{} for {}, dirty: {:?}", record.host, record.holder.key(), record.dirty));
             world.require(!displaced, "a holder is never displaced");
-            record.version = Some(world.next_version());
-            world.store.records.insert(record.host.clone(), record.clone());
-            world.broadcast(&Change::Record(record.clone()));
-            Ok(record)
+            Ok(world.put_record(record))
         })
         .await
     }

@@ -35,7 +35,7 @@ pub struct Wishes {
     /// When it last stopped wanting to be off.
     pub off_until: Option<Instant>,
     pub paused_since: Option<Instant>,
-    pub has_paused: bool,
+    pub was_unfollowed: bool,
 }
 
 pub struct World {
