@@ -15,7 +15,7 @@ use rustls::{
 use super::{BmcAccess, ConfigError, Secret, Trust, section::Section, text, values};
 
 pub const BMC_KEYS: &[&str] =
-    &["username", "password_file", "ca_file", "insecure", "auth", "request_timeout", "events"];
+    &["username", "password_file", "ca_file", "insecure", "auth", "request_timeout", "events", "lockout_window"];
 const MOST_CA_FILE_MIB: u64 = 4;
 
 type Roots = Arc<[CertificateDer<'static>]>;

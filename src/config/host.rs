@@ -23,6 +23,13 @@ pub struct Host {
     pub access: Arc<BmcAccess>,
 }
 
+impl Host {
+    /// Every id by which a lease or a record may know it, the present one first.
+    pub fn ids(&self) -> impl Iterator<Item = &str> {
+        [&self.id].into_iter().chain(&self.previous_ids).map(String::as_str)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Address {
     /// Normalised `scheme://host[:port]`, without a final slash. Hosts with one origin share a BMC.

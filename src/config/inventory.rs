@@ -17,6 +17,7 @@ use super::{
 
 pub const HOST_KEYS: &[&str] = &[
     "id",
+    "previous_ids",
     "address",
     "type",
     "serial",
@@ -37,13 +38,15 @@ pub struct Inventory<'a> {
     files: &'a mut Files,
     defaults: Arc<BmcAccess>,
     hosts: HostList,
+    /// The present id of each renamed host, by its previous ones.
+    renamed: HashMap<String, String>,
     /// The id of each system, by BMC and path. The empty path is a system left to discovery.
     systems: HashMap<String, BTreeMap<String, String>>,
 }
 
 impl<'a> Inventory<'a> {
     pub fn new(files: &'a mut Files, defaults: Arc<BmcAccess>) -> Self {
-        Self { files, defaults, hosts: HostList::new(), systems: HashMap::new() }
+        Self { files, defaults, hosts: HostList::new(), renamed: HashMap::new(), systems: HashMap::new() }
     }
 
     pub fn into_hosts(self) -> HostList {
@@ -96,7 +99,7 @@ impl<'a> Inventory<'a> {
             entry.rename(format!("hosts[{id}]."));
         }
         let host = Host {
-            previous_ids: Vec::new(),
+            previous_ids: entry.list("previous_ids", values::text)?,
             address: entry.require("address", "192.0.2.21", str::parse)?,
             host_type: entry.get("type", values::text)?,
             serial: entry.get("serial", values::text)?,
@@ -109,8 +112,24 @@ impl<'a> Inventory<'a> {
             let problem = format_args!("\"{}\" is already the id of {}; remove or rename one", host.id, first.address);
             return Err(entry.error("id", problem));
         }
+        self.claim_ids(&host).map_err(|(key, problem)| entry.error(key, problem))?;
         self.claim_system(&host.id, &host.address).map_err(|problem| entry.error("address", problem))?;
         self.hosts.insert(host.id.clone(), Arc::new(host));
+        Ok(())
+    }
+
+    /// An id that could mean two hosts would move a lease from one machine to the other.
+    fn claim_ids(&mut self, host: &Host) -> Result<(), (&'static str, String)> {
+        let taken = |id: &str, owner: &str| format!("\"{id}\" already names the host \"{owner}\"; use each id once");
+        if let Some(owner) = self.renamed.get(&host.id) {
+            return Err(("id", taken(&host.id, owner)));
+        }
+        for id in &host.previous_ids {
+            let is_present = *id == host.id || self.hosts.contains_key(id);
+            if let Some(owner) = is_present.then(|| id.clone()).or(self.renamed.insert(id.clone(), host.id.clone())) {
+                return Err(("previous_ids", taken(id, &owner)));
+            }
+        }
         Ok(())
     }
 

@@ -53,6 +53,8 @@ pub const AAP_KEYS: &[&str] = &[
     "retry_delay",
     "max_attempts",
     "max_running",
+    "max_launches_per_hour",
+    "duplicate_watch",
 ];
 pub const POWER_KEYS: &[&str] = &["drift_interval", "graceful_timeout", "timeout", "stagger"];
 pub const STAGGER_KEYS: &[&str] = &["label", "interval"];
@@ -97,14 +99,21 @@ pub fn load_from(file: &Path, variables: &Variables, with_secrets: bool) -> Resu
 
     let kubernetes = table(&mut root, "kubernetes", KUBERNETES_KEYS, |section| kubernetes(section, &files))?;
     let kind = kubernetes.as_ref().map(|kubernetes| kubernetes.kind).unwrap_or_default();
-    let aap = table(&mut root, "aap", AAP_KEYS, |section| Ok((jobs(section, kind)?, aap(section, &mut files)?)))?;
+    let mut retry = table(&mut root, "retry", RETRY_KEYS, |section| retry(section))?.unwrap_or_default();
+    let aap = table(&mut root, "aap", AAP_KEYS, |section| {
+        retry.duplicate_watch = section.get("duplicate_watch", duration)?.unwrap_or(retry.stalled);
+        Ok((jobs(section, kind)?, aap(section, &mut files)?))
+    })?;
+    let defaults = table(&mut root, "bmc", BMC_KEYS, |section| {
+        retry.lockout_window = section.get("lockout_window", duration)?.unwrap_or(retry.stalled);
+        access::bmc(section, &mut files, &Arc::default())
+    })?;
     let (jobs, aap) = aap.unzip();
-    let policy = policy(&mut root, jobs)?;
+    let policy = policy(&mut root, jobs, retry)?;
     let listen = root.get("listen", values::socket_address)?.unwrap_or(DEFAULT_LISTEN);
     let state_dir = root.get("state_dir", |path| files.path(path))?.unwrap_or_else(|| default_state_dir(variables));
 
     let hosts_file = root.get("hosts_file", |path| files.path(path))?;
-    let defaults = table(&mut root, "bmc", BMC_KEYS, |section| access::bmc(section, &mut files, &Arc::default()))?;
     let mut inventory = Inventory::new(&mut files, defaults.unwrap_or_default());
     inline_hosts.map(|list| inventory.add_list(file, list)).transpose()?;
     hosts_file.map(|path| inventory.add_file(&path)).transpose()?;
@@ -185,7 +194,7 @@ fn jobs(section: &Section, kind: Kind) -> Result<JobPolicy, ConfigError> {
     let prefix = section.get("template_prefix", text)?.unwrap_or_else(|| "osac".into());
     let template = |verb: &str| format!("{prefix}-{verb}-{}", kind.template_suffix());
     Ok(JobPolicy {
-        max_launches_per_hour: default.max_launches_per_hour,
+        max_launches_per_hour: section.get("max_launches_per_hour", count)?.map_or(default.max_launches_per_hour, |most| most as usize),
         provision_template: section.get("provision_template", text)?.unwrap_or_else(|| template("create")),
         deprovision_template: section.get("deprovision_template", text)?.unwrap_or_else(|| template("delete")),
         poll_interval: section.get("poll_interval", duration)?.unwrap_or(default.poll_interval),
@@ -197,7 +206,7 @@ fn jobs(section: &Section, kind: Kind) -> Result<JobPolicy, ConfigError> {
     })
 }
 
-fn policy(root: &mut Section, jobs: Option<JobPolicy>) -> Result<Policy, ConfigError> {
+fn policy(root: &mut Section, jobs: Option<JobPolicy>, retry: RetryPolicy) -> Result<Policy, ConfigError> {
     let default = Policy::default();
     let policy = Policy {
         host_class: root.get("host_class", values::label_value)?.unwrap_or(default.host_class),
@@ -208,7 +217,7 @@ fn policy(root: &mut Section, jobs: Option<JobPolicy>) -> Result<Policy, ConfigE
         jobs: jobs.unwrap_or_default(),
         power: table(root, "power", POWER_KEYS, power)?.unwrap_or_default(),
         guard: table(root, "guard", GUARD_KEYS, |section| guard(section))?,
-        retry: table(root, "retry", RETRY_KEYS, |section| retry(section))?.unwrap_or_default(),
+        retry,
     };
     if policy.allocate && policy.shard.is_some() {
         let problem = "cannot be true together with shard, since a shard knows only its own hosts; remove one of them";

@@ -92,14 +92,20 @@ impl<'a> Section<'a> {
         self.get(key, parse)?.ok_or_else(|| self.error(key, format_args!("is missing; add it, such as \"{example}\"")))
     }
 
-    /// A list, or text with commas, which is all that the environment can hold.
+    /// A list, or text with separators, which is all that a variable or a spreadsheet's cell can hold.
     pub fn list<T>(&self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, ConfigError> {
         match self.values.get(key).map(|value| &value.kind) {
             Some(ValueKind::Array(items)) => {
                 let parsed: Result<_, _> = items.iter().map(|item| single_text(item).and_then(&parse)).collect();
                 parsed.map_err(|problem| self.error(key, problem))
             }
-            _ => Ok(self.get(key, |text| text.split(',').map(trim).map(&parse).collect())?.unwrap_or_default()),
+            _ => {
+                let parse_item = |item: &str| match trim(item) {
+                    "" => Err("has an empty item; remove the separator beside it".into()),
+                    item => parse(item),
+                };
+                Ok(self.get(key, |text| text.split([',', ';', '|']).map(parse_item).collect())?.unwrap_or_default())
+            }
         }
     }
 

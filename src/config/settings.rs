@@ -1,8 +1,8 @@
 //! A whole, validated configuration.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::HashMap, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use super::{HostList, Policy, Secret, Trust};
+use super::{Host, HostList, Policy, Secret, Trust};
 use crate::lease::Kind;
 
 #[derive(Clone, Debug)]
@@ -14,6 +14,13 @@ pub struct Config {
     pub aap: Option<AapAccess>,
     pub policy: Arc<Policy>,
     pub hosts: Arc<HostList>,
+}
+
+impl Config {
+    /// Each host, under its id and under each of its previous ones.
+    pub fn hosts_by_any_id(&self) -> HashMap<&str, &Host> {
+        self.hosts.values().flat_map(|host| host.ids().map(move |id| (id, &**host))).collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

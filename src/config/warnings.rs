@@ -1,9 +1,15 @@
 //! Settings that are allowed, but unsafe or unlikely to be meant.
 
+use std::time::Duration;
+
 use super::{Config, Host, Trust};
 use crate::{host::Identity, text::sanitize};
 
 const HOSTS_NAMED: usize = 3;
+/// Some firmware adds up the failed logins of this long.
+const MIN_SAFE_LOCKOUT_WINDOW: Duration = Duration::from_mins(5);
+/// An overloaded AAP can take minutes to turn a request into a job.
+const MIN_SAFE_DUPLICATE_WATCH: Duration = Duration::from_mins(5);
 
 impl Config {
     /// One line for each kind of doubt, however many hosts it touches.
@@ -12,6 +18,16 @@ impl Config {
         let mut warn = |applies: bool, warning: &str| warnings.extend(applies.then(|| warning.to_owned()));
         warn(self.hosts.is_empty(), "the host list is empty; add [[hosts]] or hosts_file");
         warn(self.policy.paused, "paused is true, so no job is launched and no power is changed");
+        warn(
+            self.policy.retry.lockout_window < MIN_SAFE_LOCKOUT_WINDOW,
+            "bmc.lockout_window, which defaults to retry.stalled, is under 5m, so a wrong password may lock a BMC's \
+             account; set it to 5m or more",
+        );
+        warn(
+            self.aap.is_some() && self.policy.retry.duplicate_watch < MIN_SAFE_DUPLICATE_WATCH,
+            "aap.duplicate_watch, which defaults to retry.stalled, is under 5m, so a job that AAP starts late may run \
+             unnoticed; set it to 5m or more",
+        );
         match &self.aap {
             None => warn(true, "there is no [aap] table, so only leases with the template noop can become Ready"),
             Some(aap) if aap.url.scheme() == "http" => {

@@ -15,7 +15,8 @@ use crate::config::{
 
 const DELIMITERS: [u8; 3] = *b",;\t";
 const MOST_TITLE_LINES: usize = 100;
-const OTHER_HEADINGS: [(&str, &str); 7] = [
+const OTHER_HEADINGS: [(&str, &str); 8] = [
+    ("previous_id", "previous_ids"),
     ("host_id", "id"),
     ("bmc_address", "address"),
     ("host_type", "type"),
@@ -110,7 +111,7 @@ impl<'a> Sheet<'a> {
             let value = || Value::new(Some(&position(line, index + 1)), cell);
             match self.columns.get(index).unwrap_or(&Column::Unnamed) {
                 Column::Setting("id") if cell.starts_with('#') => return Ok(None),
-                Column::Setting(key @ ("id" | "serial")) if is_rounded_number(cell) => {
+                Column::Setting(key @ ("id" | "previous_ids" | "serial")) if is_rounded_number(cell) => {
                     let problem = format_args!(
                         "{key}: the spreadsheet has rounded it to a number; format the column as text and enter it again"
                     );

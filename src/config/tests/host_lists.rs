@@ -131,6 +131,27 @@ fn one_machine_cannot_have_two_entries() {
 }
 
 #[test]
+fn previous_ids_are_read_from_every_format() {
+    for (extension, text) in [
+        ("csv", "id,address,Previous IDs\nn1,a,\"007, b\"\nn2,b,"),
+        ("csv", "id,address,previous_id\nn1,a,007|b\nn2,b,"),
+        ("yaml", "- {id: n1, address: a, previous_ids: [007, b]}\n- {id: n2, address: b, previous_ids: []}"),
+        ("toml", "hosts = [{id = 'n1', address = 'a', previous_ids = ['007', 'b']}, {id = 'n2', address = 'b'}]"),
+    ] {
+        let hosts = read(extension, text).unwrap();
+        assert_eq!(hosts.values().flat_map(|host| host.ids()).collect::<Vec<_>>(), ["n1", "007", "b", "n2"], "{text}");
+    }
+}
+
+#[test]
+fn no_id_can_mean_two_hosts() {
+    for rows in ["n1,a,x\nn2,b,x", "n1,a,n2\nn2,b,", "n1,a,\nn2,b,n1", "n2,b,\nn1,a,n1", "n2,b,\nn1,a,x|x"] {
+        let refused = read("csv", format!("id,address,previous_ids\n{rows}"));
+        assert_refused(refused, &["line 3", "already names the host \"n1\""]);
+    }
+}
+
+#[test]
 fn the_host_limit_is_exact() {
     let rows: String = (0..=100_000).map(|n| format!("{n},b{n}\n")).collect();
     assert_refused(read("csv", format!("id,address\n{rows}")), &["line 100002,", "limit of 100000 hosts"]);

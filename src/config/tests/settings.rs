@@ -1,7 +1,7 @@
 use std::{fs::File, path::Path, time::Duration};
 
 use super::{AAP, Site, assert_refused};
-use crate::config::{Policy, load};
+use crate::config::{Config, Policy, load};
 
 #[test]
 fn what_is_left_out_has_its_default() {
@@ -203,4 +203,21 @@ fn warnings_are_summarised() {
         warnings.len() == 4 && warnings.iter().zip(starts).all(|(line, start)| line.starts_with(start)),
         "{warnings:?}"
     );
+}
+
+#[test]
+fn the_safety_windows_follow_retry_stalled_until_they_are_set() {
+    let site = Site::new();
+    let load = |rest: &str| site.load(&format!("retry.stalled = '1m'\n{AAP}{rest}")).unwrap();
+    let warned = |config: &Config| {
+        ["bmc.lockout_window", "aap.duplicate_watch"].map(|key| config.warnings().iter().any(|line| line.contains(key)))
+    };
+    let minutes = |config: &Config| {
+        [config.policy.retry.lockout_window, config.policy.retry.duplicate_watch].map(|window| window.as_secs() / 60)
+    };
+    let following = load("");
+    assert_eq!((minutes(&following), warned(&following)), ([1, 1], [true, true]));
+    let set = load("duplicate_watch = '5m'\nmax_launches_per_hour = 3\n[bmc]\nlockout_window = '1h'");
+    assert_eq!((minutes(&set), warned(&set), set.policy.jobs.max_launches_per_hour), ([60, 5], [false, false], 3));
+    assert_refused(site.load("hosts = [{id = 'a', address = 'a', lockout_window = '1h'}]"), &["unknown key"]);
 }
