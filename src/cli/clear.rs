@@ -7,7 +7,7 @@ use anyhow::{Context, bail};
 use super::{ConfigArg, output};
 use crate::{
     config::Config,
-    lease::{Guard, Holder, Lease},
+    lease::{Guard, Holder, JobState, JobType, Lease, Operation},
     store::{self, LeaseStore, StoreError},
     text::sanitize,
 };
@@ -17,7 +17,8 @@ const ATTEMPTS: usize = 10;
 
 /// Mark a host whose lease is gone as clean, or reopen the guard
 ///
-/// Clearing a host wipes nothing: the next lease gets whatever is on its disks.
+/// Clearing a host wipes nothing: the next lease gets whatever is on its disks. It also removes a host record that
+/// cannot be read, and a lease that has run a job on that host then claims it again.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -47,21 +48,62 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn clear_host(config: &Config, store: &dyn LeaseStore, host: &str) -> anyhow::Result<String> {
-    let Some(record) = store.get_record(host).await? else {
-        if config.hosts.get(host).is_none() {
-            bail!("it has no record, and is not in the host list");
-        }
-        return Ok(format!("{} is already clean", sanitize(host)));
-    };
-    if !record.unreadable && record.holder.is_alive_as(read_holder(config, store, &record.holder).await?.as_ref()) {
-        let key = sanitize(&record.holder.key().to_string());
-        bail!(
-            "the lease {key} still holds it; deleting that lease wipes the host, and `hostleased explain {key}` shows its state"
-        );
+async fn clear_host(config: &Config, store: &dyn LeaseStore, id: &str) -> anyhow::Result<String> {
+    let entry = config.hosts_by_any_id().remove(id);
+    let ids: Vec<_> = entry.map_or_else(|| vec![id], |host| host.ids().collect());
+    let (host, mut records) = (sanitize(ids[0]), Vec::new());
+    for id in &ids {
+        records.extend(store.get_record(id).await?);
     }
-    store.delete_record(&record).await?;
-    Ok(format!("{} is marked clean", sanitize(host)))
+    for record in records.iter().filter(|record| !record.unreadable) {
+        if record.holder.is_alive_as(read_holder(config, store, &record.holder).await?.as_ref()) {
+            let key = sanitize(&record.holder.key().to_string());
+            bail!(
+                "the lease {key} still holds it; deleting that lease wipes the host, and `hostleased explain {key}` shows its state"
+            );
+        }
+    }
+    let outcome = if records.iter().any(|record| record.unreadable) {
+        format!("the unreadable record of {host} is removed. {}", without_a_record(store, &ids).await?)
+    } else if !records.is_empty() {
+        format!("{host} is marked clean")
+    } else if entry.is_some() {
+        format!("{host} is already clean")
+    } else {
+        bail!("it has no record, and is not in the host list");
+    };
+    for record in &records {
+        store.delete_record(record).await?;
+    }
+    Ok(outcome)
+}
+
+/// What becomes of a host when its record goes. The record cannot say who holds the host, so the leases must.
+async fn without_a_record(store: &dyn LeaseStore, ids: &[&str]) -> anyhow::Result<String> {
+    let mut holder = None;
+    for lease in store.list().await?.leases.into_iter().filter(|lease| !lease.is_released()) {
+        let (key, names_it) = (sanitize(&lease.key.to_string()), ids.contains(&&*lease.spec.host_id));
+        let worked_on = Operation::of(&lease.status).ok().flatten().unwrap_or_default().host;
+        match lease.status.latest_job() {
+            None => {}
+            Some(job) if (job.kind, job.state) == (JobType::Deprovision, JobState::Succeeded) => {}
+            Some(_) if names_it => holder = Some(key),
+            Some(_) if ids.contains(&&*worked_on) => {
+                bail!(
+                    "it has the data of the lease {key}, which no longer names it; put that externalHostID back first"
+                );
+            }
+            Some(_) => {}
+        }
+    }
+    Ok(match holder {
+        Some(key) => format!("The lease {key} claims the host again, and its deletion still wipes it."),
+        None => {
+            "No lease here has run a job on the host, so it now counts as clean. Nothing was wiped: the next lease \
+                 gets whatever is on its disks."
+                .into()
+        }
+    })
 }
 
 /// After a change of `kubernetes.kind`, the holder may be alive as the other kind.

@@ -4,14 +4,15 @@ use std::{fmt, process::ExitCode};
 
 use console::style;
 use jiff::Timestamp;
+use serde::Serialize;
 
 use super::{
-    ConfigArg, names,
+    ConfigArg, is_daemon_running, names,
     output::{self, Format, Table, Tone, hanging, span},
 };
 use crate::{
     lease::JobState,
-    report::{Health, Report},
+    report::{Explanation, Health, Report},
     store,
     text::sanitize,
 };
@@ -37,19 +38,42 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = args.config.load_without_secrets()?;
-    let lease = names::find(&*store::open(&config).await?, &args.name).await?;
-    let now = Timestamp::now();
+    let store = store::open(&config).await?;
+    let lease = names::find(&*store, &args.name).await?;
+    let (host, now) = (config.hosts_by_any_id().remove(&*lease.spec.host_id), Timestamp::now());
     let mut report = Report::of(&lease, &config.policy, now);
+    report.summary = report.summary.on(host);
+    let is_of_our_class = lease.spec.host_class == config.policy.host_class;
+    let mut daemon_running = None;
+    if let Some(shard) = &config.policy.shard
+        && is_of_our_class
+        && host.is_none()
+        && !lease.spec.host_id.is_empty()
+    {
+        report.explanation = Explanation::outside_shard(&lease, shard);
+    } else if is_of_our_class || (config.policy.allocate && lease.is_unplaced()) {
+        daemon_running = is_daemon_running(&*store).await;
+    }
+    if daemon_running == Some(false) {
+        report.explanation = report.explanation.without_daemon();
+    }
     report.explanation.command = report.explanation.command.map(|command| args.config.added_to(command));
+    let page = Page { report, daemon_running, now };
     match args.output {
-        Format::Text => output::print(Page { report, now })?,
-        Format::Json => output::print_json(&report)?,
+        Format::Text => output::print(page)?,
+        Format::Json => output::print_json(&page)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Page<'a> {
+    #[serde(flatten)]
     report: Report<'a>,
+    /// `None` if the store does not tell us, or the lease is not this configuration's.
+    daemon_running: Option<bool>,
+    #[serde(skip)]
     now: Timestamp,
 }
 
@@ -69,6 +93,7 @@ impl Page<'_> {
         writeln!(f, "{key}  {}", Tone::of(lease).paint(format_args!("{}{health}", lease.state())))?;
         let facts = [
             ("host", lease.host),
+            ("renamed from", lease.previous_host_id.unwrap_or_default()),
             ("template", lease.template),
             ("powered", lease.power().unwrap_or_default()),
             ("created", &self.ago(Some(lease.created))),
@@ -83,6 +108,7 @@ impl Page<'_> {
         let due = explanation.at.map(|at| format!(" Due in {}, at {at:.0}.", span(self.now, at))).unwrap_or_default();
         writeln!(f, "{}", hanging(&label("Why"), &explanation.cause))?;
         writeln!(f, "{}", hanging(&label("Next"), &format!("{}{due}", explanation.next)))?;
+        explanation.ignored.iter().try_for_each(|ignored| writeln!(f, "{}", hanging(&label("Note"), ignored)))?;
         explanation.command.iter().try_for_each(|command| writeln!(f, "{}{}", label("Try"), style(command).cyan()))
     }
 

@@ -8,6 +8,7 @@ mod crd;
 mod delete;
 mod demo;
 mod explain;
+mod fleet;
 mod manifest;
 mod names;
 mod output;
@@ -23,7 +24,10 @@ use std::{path::PathBuf, process::ExitCode};
 use clap::{Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::config::{self, Config, ConfigError};
+use crate::{
+    config::{self, Config, ConfigError},
+    store::{LeaseStore, Presence},
+};
 
 const DEFAULT_CONFIG: &str = "/etc/hostleased/config.toml";
 const AFTER_HELP: &str = "\
@@ -105,6 +109,12 @@ impl ConfigArg {
     fn load_without_secrets(&self) -> Result<Config, ConfigError> {
         config::load_without_secrets(&self.path)
     }
+}
+
+/// `None` if the store does not tell us.
+async fn is_daemon_running(store: &dyn LeaseStore) -> Option<bool> {
+    let presence = store.daemon_presence().await;
+    (presence != Presence::Unknown).then_some(presence == Presence::Running)
 }
 
 /// A mistake in the arguments, or in a file that they name, which clap cannot see. It exits with 2.

@@ -7,11 +7,12 @@ use futures::StreamExt;
 use kube::core::{Selector, SelectorExt};
 use strum::IntoEnumIterator;
 
-use super::{ConfigArg, names, output, selector};
+use super::{ConfigArg, fleet, names, output, selector};
 use crate::{
     config::Policy,
     fault::Reason,
     lease::{Edit, Lease, Request},
+    plan,
     store::{self, LeaseStore, StoreError},
 };
 
@@ -21,8 +22,8 @@ const ATTEMPTS: usize = 10;
 
 /// Ask the daemon to retry, restart, reprovision, adopt, approve or abandon leases
 ///
-/// It sets the annotation hostleased.io/request. The daemon removes that and acts, or records an Event that says why
-/// the request does not apply. A selector or a reason picks only among the leases of the configured host class.
+/// It sets the annotation hostleased.io/request. The daemon removes that and acts. A request that does not apply gets
+/// a warning, and is ignored. A selector or a reason picks only among the leases of the configured host class.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Requests:
@@ -67,8 +68,10 @@ fn one_of<T: IntoEnumIterator + ToString>(text: &str) -> Result<T, String> {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = args.config.load_without_secrets()?;
     let store = store::open(&config).await?;
+    // Named leases need the list only for the warnings, so a user who may not list them goes without.
+    let snapshot = store.list().await;
     let mut leases = match &args.names[..] {
-        [] => store.list().await?.leases,
+        [] => snapshot.as_ref().map_err(Clone::clone)?.leases.clone(),
         names => names::find_all(&*store, names).await?,
     };
     leases.retain(|lease| args.picks(lease, &config.policy));
@@ -76,6 +79,18 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     leases.dedup_by(|a, b| a.key == b.key);
     if leases.is_empty() {
         bail!("no lease of the host class {} matches", config.policy.host_class);
+    }
+
+    let index = snapshot.ok().map(|snapshot| fleet::index(&config, &*store, snapshot));
+    let objection = |lease: &Lease| {
+        let tenure = index.as_ref()?.tenure(lease);
+        match plan::is_managed(lease, &tenure, &config.policy) {
+            false => Some("no daemon with this configuration manages the lease"),
+            true => plan::objection(lease, &tenure, &config.policy, args.value),
+        }
+    };
+    for (key, why) in leases.iter().filter_map(|lease| Some((&lease.key, objection(lease)?))) {
+        output::note(format_args!("warning: {key}: {} does not apply: {why}", args.value));
     }
 
     let mut outcomes = futures::stream::iter(leases)

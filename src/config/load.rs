@@ -194,7 +194,9 @@ fn jobs(section: &Section, kind: Kind) -> Result<JobPolicy, ConfigError> {
     let prefix = section.get("template_prefix", text)?.unwrap_or_else(|| "osac".into());
     let template = |verb: &str| format!("{prefix}-{verb}-{}", kind.template_suffix());
     Ok(JobPolicy {
-        max_launches_per_hour: section.get("max_launches_per_hour", count)?.map_or(default.max_launches_per_hour, |most| most as usize),
+        max_launches_per_hour: section
+            .get("max_launches_per_hour", count)?
+            .map_or(default.max_launches_per_hour, |most| most as usize),
         provision_template: section.get("provision_template", text)?.unwrap_or_else(|| template("create")),
         deprovision_template: section.get("deprovision_template", text)?.unwrap_or_else(|| template("delete")),
         poll_interval: section.get("poll_interval", duration)?.unwrap_or(default.poll_interval),

@@ -14,7 +14,9 @@ use crate::{
     text::sanitize,
 };
 
+pub const NO_DAEMON: &str = "No daemon is running, so this may be out of date, and nothing is done until one starts.";
 const CHECK: &str = "hostleased check";
+const DAEMON_STATUS: &str = "systemctl status hostleased";
 const RELOAD: &str = "systemctl reload hostleased";
 
 /// All of it is safe to print.
@@ -25,19 +27,43 @@ pub struct Explanation {
     /// When the wait that `next` speaks of ends, unless that has passed.
     pub at: Option<Timestamp>,
     pub command: Option<String>,
+    /// The latest request, if it did not apply, and why.
+    pub ignored: Option<String>,
+}
+
+impl Explanation {
+    /// The waits and limits of this configuration say nothing about another shard's lease.
+    pub fn outside_shard(lease: &Lease, shard: &str) -> Self {
+        let host = sanitize(&lease.spec.host_id);
+        let cause = format!("The host \"{host}\" is not in the host list of the shard {shard}.");
+        Self {
+            cause: format!("{cause} {}", quoted(lease.status.headline().message)).trim_end().into(),
+            next: "It is up to the shard that lists the host. If none does, nothing happens.".into(),
+            at: None,
+            command: None,
+            ignored: None,
+        }
+    }
+
+    pub fn without_daemon(self) -> Self {
+        let command = self.command.or_else(|| Some(DAEMON_STATUS.into()));
+        Self { next: format!("{NO_DAEMON} Then: {}", self.next), command, ..self }
+    }
 }
 
 pub fn explain(lease: &Lease, policy: &Policy, now: Timestamp) -> Explanation {
     let headline = lease.status.headline();
+    let operation = Operation::of(&lease.status).ok().flatten().unwrap_or_default();
+    let ignored =
+        operation.ignored.as_ref().map(|ignored| format!("At {:.0}, {}", ignored.at, sanitize(&ignored.message)));
     let (cause, next) = unmanaged(lease, policy).unwrap_or_else(|| {
-        let operation = Operation::of(&lease.status).ok().flatten().unwrap_or_default();
         let case = Case { lease, policy, operation, stalled: headline.stalled };
         match headline.reason {
             Some(reason) => case.explain(reason, quoted(headline.message)),
             None => ("No daemon has written this lease's status yet.".into(), awaiting_daemon("takes it up")),
         }
     });
-    Explanation { cause, next: next.text, at: next.at.filter(|at| *at > now), command: next.command }
+    Explanation { cause, next: next.text, at: next.at.filter(|at| *at > now), command: next.command, ignored }
 }
 
 struct Next {
@@ -61,7 +87,7 @@ impl Next {
 }
 
 fn awaiting_daemon(does: &str) -> Next {
-    next(format!("A running daemon {does} within seconds.")).run("systemctl status hostleased")
+    next(format!("A running daemon {does} within seconds.")).run(DAEMON_STATUS)
 }
 
 /// A message may end with a job's link, which must not be what the limit on its length cuts off.
@@ -116,8 +142,16 @@ impl Case<'_> {
         }
         match self.lease.request().filter(|_| reason != Reason::Paused) {
             Some(request) => (message, awaiting_daemon(&format!("takes up the request \"{}\"", sanitize(request)))),
-            None => (message, self.next(reason)),
+            None => (message, self.or_abandon(self.next(reason))),
         }
+    }
+
+    /// Whatever stalls a deletion, `abandon` ends it.
+    fn or_abandon(&self, mut outlook: Next) -> Next {
+        if self.lease.is_deleted() && self.stalled && !outlook.text.contains("`abandon`") {
+            outlook.text += " The request `abandon` releases the lease without a wipe.";
+        }
+        outlook
     }
 
     fn next(&self, reason: Reason) -> Next {
@@ -129,32 +163,42 @@ impl Case<'_> {
             Reason::RequestIgnored => next("Nothing. The request has been removed."),
 
             Reason::NotAuthoritative => awaiting_daemon("sees that the lease is in its class again"),
-            Reason::Paused if self.lease.is_paused() => {
-                next(format!("Nothing, not even a deletion, until the annotation {PAUSED_ANNOTATION} is removed."))
-            }
+            Reason::Paused if self.lease.is_paused() => next(format!(
+                "Nothing, not even a deletion, until the lease is applied with {PAUSED_ANNOTATION}: \"false\"."
+            )),
             Reason::Paused => next("Nothing, not even a deletion, until the setting `paused` is off.").run(RELOAD),
             Reason::UnknownHost => {
-                next("Nothing, until the host is added to the list and that is reloaded.").run(RELOAD)
+                next("Nothing, until the host list has this id, as an `id` or in `previous_ids`, and is reloaded.")
+                    .run(RELOAD)
             }
             Reason::HostConflict => next("It goes on once the other lease is gone.").run("hostleased status"),
             Reason::HostChanged => next("Nothing, until spec.externalHostID is put back or the lease is deleted."),
             // Either choice can cost a tenant their data, so neither is offered ready to paste.
             Reason::NeedsDecision => next("Nothing, until you have looked at the host and made one of those requests.")
                 .run(self.request("CHOICE")),
-            Reason::RecordUnreadable => {
-                next("Nothing, until the record is mended or cleared.").run("hostleased status")
-            }
+            Reason::RecordUnreadable => self.without_record(),
             Reason::TooManyLaunches => {
-                next("The job is launched once the hour has passed, or on a retry.").run(self.request(Request::Retry))
+                next("The job is launched once the hour has passed, or on a retry. First find what asks for so many.")
+                    .run(self.request(Request::Retry))
             }
             Reason::FinalizerFailed => next("The write is tried again. No action is taken without it.").run(CHECK),
 
             Reason::Preflight => next("The work begins as soon as the checks of the BMC and AAP pass."),
-            Reason::BmcUnreachable | Reason::AapUnreachable => {
-                next(format!("It is tried again about every {} or sooner, without end.", spoken(retry.max))).run(CHECK)
+            // A first rejected login shows as this too, so the advice must not be to make another.
+            Reason::BmcUnreachable => {
+                self.retried().run(format!("journalctl -u hostleased --grep {}", sanitize(&self.lease.key.name)))
             }
-            Reason::BmcAuthFailed
-            | Reason::BmcUntrusted
+            Reason::AapUnreachable => self.retried().run(CHECK),
+            Reason::BmcAuthFailed => next(format!(
+                "A changed password file is tried within seconds, and the same password at most twice in {}. Do not \
+                 try it yourself: one more rejected login can lock the account.",
+                spoken(retry.lockout_window)
+            )),
+            Reason::AapNotConfigured if !self.policy.aap_configured => {
+                next("Nothing, until the configuration has an [aap] table. A reload does not add it.")
+                    .run("systemctl restart hostleased")
+            }
+            Reason::BmcUntrusted
             | Reason::BmcUnsupported
             | Reason::IdentityMismatch
             | Reason::AapNotConfigured
@@ -183,12 +227,33 @@ impl Case<'_> {
                 .run(self.request(Request::Retry)),
 
             Reason::Queued => next("It goes on when its turn comes, first come, first served."),
+            Reason::Held if self.lease.is_deleted() => next(
+                "Nothing, until you choose. The request `approve` wipes the host, and so does reopening the guard. To \
+                 keep its data, request `abandon`, then put a new lease on this host with `hostleased apply --adopt`.",
+            )
+            .run(self.request("CHOICE")),
             Reason::Held => next("Nothing, until this lease is approved or `hostleased clear --guard` lets all go on.")
                 .run(self.request(Request::Approve)),
 
             Reason::Allocating => next("It is given a free host that matches its type and selector."),
             Reason::NoFreeHost => next("It gets a matching host when one comes free, oldest lease first."),
         }
+    }
+
+    fn retried(&self) -> Next {
+        next(format!("It is tried again about every {} or sooner, without end.", spoken(self.policy.retry.max)))
+    }
+
+    fn without_record(&self) -> Next {
+        let wait = "Nothing, until the release that wrote the record runs again, or the record is cleared.";
+        if self.lease.status.latest_job().is_none() {
+            // The data on the host is not this lease's, so the command is not offered ready to paste.
+            return next(format!("{wait} The host may hold another tenant's data, so wipe it first."))
+                .run("hostleased clear HOST");
+        }
+        let host = sanitize(&self.lease.spec.host_id);
+        next(format!("{wait} The lease then claims the host again, and nothing on it is lost."))
+            .run(format!("hostleased clear {}", shlex::try_quote(&host).unwrap_or("HOST".into())))
     }
 
     fn request(&self, request: impl std::fmt::Display) -> String {

@@ -5,5 +5,5 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-pub use explain::{Explanation, explain};
+pub use explain::{Explanation, NO_DAEMON, explain};
 pub use summary::{Health, Report, Summary, split_link};

@@ -6,7 +6,7 @@ use url::Url;
 
 use super::{Explanation, explain};
 use crate::{
-    config::Policy,
+    config::{Host, Policy},
     fault::Reason,
     lease::{Condition, ConditionType, Job, JobState, JobType, Lease, Phase, Truth},
     text::sanitize,
@@ -34,6 +34,9 @@ pub struct Summary<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
     pub host: &'a str,
+    /// The id that the lease names, if the host has been renamed since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_host_id: Option<&'a str>,
     pub host_class: &'a str,
     pub template: &'a str,
     pub phase: Option<Phase>,
@@ -59,6 +62,7 @@ impl<'a> Summary<'a> {
             namespace: &lease.key.namespace,
             name: &lease.key.name,
             host: &lease.spec.host_id,
+            previous_host_id: None,
             host_class: &lease.spec.host_class,
             template: &lease.spec.template_id,
             phase: headline.phase,
@@ -68,6 +72,14 @@ impl<'a> Summary<'a> {
             powered_on: lease.status.powered_on,
             current: observed == Some(lease.meta.generation),
             created: lease.meta.created,
+        }
+    }
+
+    /// With the id that its host has now.
+    pub fn on(self, host: Option<&'a Host>) -> Self {
+        match host.filter(|host| host.id != self.host) {
+            Some(renamed) => Self { host: &renamed.id, previous_host_id: Some(self.host), ..self },
+            None => self,
         }
     }
 

@@ -64,6 +64,38 @@ async fn each_fault_of_a_bmc_is_named_with_its_remedy_after_one_login_at_most() 
 }
 
 #[tokio::test]
+async fn a_bmc_that_rejects_the_running_daemon_gets_no_further_login() {
+    let rig = Rig::start(Store::Embedded, 2).await;
+    rig.bmcs[0].set_password("rotated");
+    let mut daemon = rig.daemon();
+    rig.create("a", 0, json!({})).await;
+    rig.reason("a", "BmcAuthFailed").await;
+    assert_eq!(column(&check(&rig, 1).await["hosts"], "problem"), json!(["BmcAuthFailed", null]));
+    assert_eq!(rig.bmcs[0].counts().rejected_logins, 2);
+
+    daemon.stop().await;
+    rig.bmcs[0].set_password(&bmc::Options::default().password);
+    check(&rig, 0).await;
+}
+
+#[tokio::test]
+async fn one_machine_under_two_addresses_is_a_problem() {
+    let mut rig = Rig::start(Store::Embedded, 0).await;
+    let start = async |serial: &str| {
+        bmc::Bmc::start(bmc::Options { serial: serial.into(), ..Default::default() }).await.unwrap()
+    };
+    let bmcs = [start("7XK2M13").await, start("0123456789").await, start("0123456789").await];
+    let by_name = format!("{}/redfish/v1/Systems/", bmcs[0].url().replace("127.0.0.1", "localhost"));
+    let rows = format!("id,address\na,{}\nb,{by_name}\nc,{}\nd,{}", bmcs[0].url(), bmcs[1].url(), bmcs[2].url());
+    rig.configure(json!({"hosts": null, "hosts_file": rig.write("hosts.csv", &rows)}));
+    let report = check(&rig, 1).await;
+    assert_eq!(column(&report["hosts"], "problem"), json!(["HostConflict", "HostConflict", null, null]));
+    assert_eq!(report["hosts"][0]["detail"], "it shows the same serial as b");
+    let warnings = report["warnings"].to_string();
+    assert!(warnings.matches("one UUID").count() == 1 && warnings.contains("machines: c, d"), "{warnings}");
+}
+
+#[tokio::test]
 async fn what_it_prints_can_be_pasted_to_pin_a_factory_certificate() {
     let mut rig = Rig::start(Store::Embedded, 0).await;
     let options = bmc::Options { tls: Some(Certificate::factory().unwrap()), ..Default::default() };
@@ -101,7 +133,8 @@ async fn faults_of_aap_and_the_cluster_are_named() {
 #[tokio::test]
 async fn a_thousand_bmcs_are_tried_side_by_side() {
     let (mut rig, rack) = (Rig::start(Store::Embedded, 0).await, Rack::start().await.unwrap());
-    let bmcs: Vec<_> = (0..1000).map(|_| rack.add(bmc::Options::default())).collect();
+    let bmcs: Vec<_> =
+        (0..1000).map(|n| rack.add(bmc::Options { serial: format!("SIM-{n}"), ..Default::default() })).collect();
     let hosts = bmcs.iter().enumerate().map(|(index, bmc)| json!({"id": format!("n{index}"), "address": bmc.url()}));
     rig.configure(json!({"hosts": Value::from_iter(hosts), "bmc": {"request_timeout": "2m"}}));
     let limit = getrlimit(Resource::Nofile);

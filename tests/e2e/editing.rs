@@ -30,6 +30,10 @@ async fn apply(rig: &Rig, text: &str) -> Output {
     rig.cli(&["apply", "-f", "leases.yaml"]).await
 }
 
+fn with_pause(paused: bool) -> String {
+    LEASE.replace("name: a", &format!("name: a\n  annotations: {{hostleased.io/paused: '{paused}'}}"))
+}
+
 async fn request_on(rig: &Rig, name: &str) -> Value {
     rig.lease(name).await["metadata"]["annotations"]["hostleased.io/request"].clone()
 }
@@ -123,19 +127,29 @@ async fn a_lease_that_no_daemon_would_see_is_pointed_out() {
 }
 
 #[tokio::test]
-async fn a_lease_that_is_being_deleted_is_not_applied_again() {
+async fn a_lease_that_is_being_deleted_can_only_be_paused() {
     for store in STORES {
         let rig = Rig::start(store, 0).await;
         rig.create("a", 0, json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
         assert!(rig.cli(&["delete", "a"]).await.success().ends_with("/a marked for deletion\n"));
         apply(&rig, LEASE).await.failure(2, "it is being deleted");
+        for (paused, stored) in [(true, json!("true")), (false, Value::Null)] {
+            apply(&rig, &with_pause(paused).replace("rhel9", "other"))
+                .await
+                .failure(0, "only hostleased.io/paused was applied");
+            let lease = rig.lease("a").await;
+            assert_eq!(
+                (&lease["metadata"]["annotations"]["hostleased.io/paused"], &lease["spec"]["templateID"]),
+                (&stored, &json!("rhel9"))
+            );
+        }
     }
 }
 
 #[tokio::test]
 async fn a_host_that_is_allocated_in_the_middle_of_an_apply_is_kept() {
     let mut rig = Rig::start(Store::HostLease, 0).await;
-    let any_host = LEASE.replace("  hostClass: redfish\n", "").replace("node-0", "''");
+    let any_host = LEASE.replace("  hostClass: redfish\n", "").replace("  externalHostID: node-0\n", "");
     apply(&rig, &any_host).await.success();
     let (proxy, lease) = (rig.proxy().await, Mutex::new(Some(format!("{}/a", rig.collection()))));
     let cluster = Cluster::shared().await;
@@ -153,6 +167,18 @@ async fn a_host_that_is_allocated_in_the_middle_of_an_apply_is_kept() {
     Output::of(rig.command(&["apply", "-f", "leases.yaml"])).await.success();
     let spec = &rig.lease("a").await["spec"];
     assert_eq!([&spec["externalHostID"], &spec["hostClass"], &spec["templateID"]], ["node-7", "redfish", "rhel10"]);
+}
+
+#[tokio::test]
+async fn a_pause_and_a_pending_request_outlast_a_file_that_does_not_mention_them() {
+    for store in STORES {
+        let rig = Rig::start(store, 0).await;
+        rig.write("paused.yaml", &with_pause(true));
+        rig.cli(&["apply", "-f", "paused.yaml", "--adopt"]).await.success();
+        apply(&rig, LEASE).await.failure(0, "it is paused until");
+        assert_eq!(request_on(&rig, "a").await, "adopt");
+        assert_eq!(apply(&rig, &with_pause(false)).await.stderr, "");
+    }
 }
 
 #[tokio::test]

@@ -15,5 +15,6 @@ mod migration;
 mod monitoring;
 mod playbooks;
 mod restore;
+mod runbook;
 mod service;
 mod status;

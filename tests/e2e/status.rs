@@ -41,7 +41,8 @@ async fn status_shows_each_lease_and_never_vouches_for_a_spec_that_no_daemon_has
     let rig = with_a_failure(Store::HostLease).await;
     rig.create("other", 7, json!({"spec": {"hostClass": "ironic"}})).await;
     let output = rig.cli(&["status"]).await;
-    assert!(output.stderr.starts_with("3 leases: 1 Ready, 1 Failed, 1 new.\n1 degraded or stalled"), "{output:#?}");
+    assert!(output.stderr.starts_with("3 leases: 1 Ready, 1 Failed, 1 new.\nNo daemon is running"), "{output:#?}");
+    output.failure(0, "\n1 degraded or stalled");
     let expected = [
         "bad node-1 Failed TemplateFailed off degraded",
         "good node-0 Ready Ready on -",
@@ -65,7 +66,13 @@ async fn status_of_an_empty_store_says_how_to_begin() {
     let rig = Rig::start(Store::Embedded, 0).await;
     let output = rig.cli(&["status"]).await;
     assert!(output.stderr.contains("hostleased apply") && output.success().is_empty());
-    assert_eq!(json_of(&rig, &["status"]).await, json!({"leases": [], "guardTripped": false, "dirtyHosts": []}));
+    let empty =
+        json!({"leases": [], "guardTripped": false, "dirtyHosts": [], "unreadableRecords": [], "daemonRunning": false});
+    assert_eq!(json_of(&rig, &["status"]).await, empty);
+    for command in [&["explain", "a"][..], &["delete", "a"], &["request", "retry", "a"]] {
+        rig.cli(command).await.failure(1, "there is no HostLease named a");
+    }
+    assert!(!rig.path("state").exists());
 }
 
 #[tokio::test]
@@ -115,7 +122,14 @@ async fn explain_gives_the_cause_the_outlook_and_a_command_that_works() {
     assert!(link.starts_with(rig.aap.url()) && link.contains(&format!("/{}", job.id)), "{link}");
 
     let page = rig.cli(&["explain", "bad"]).await.success();
-    for words in ["Failed: TemplateFailed (degraded)", "Mount the image", "Attempt 2 of 5", "Due in 1", link] {
+    for words in [
+        "Failed: TemplateFailed (degraded)",
+        "Mount the image",
+        "Attempt 2 of 5",
+        "Due in 1",
+        "No daemon is running",
+        link,
+    ] {
         assert!(page.contains(words), "{words} is not in\n{page}");
     }
     assert!(!page.contains('\u{1b}'), "{page}");
@@ -127,5 +141,16 @@ async fn explain_gives_the_cause_the_outlook_and_a_command_that_works() {
     rig.ready("bad").await;
     let page = rig.cli(&["explain", "bad"]).await.success();
     assert!(page.contains("The host is ready") && page.contains(&format!("Job {}: ", job.id)), "{page}");
+    assert!(!page.contains("No daemon"), "{page}");
     rig.cli(&["explain", "missing"]).await.failure(1, "there is no HostLease named missing");
+}
+
+#[tokio::test]
+async fn a_lease_of_another_shard_is_not_said_to_await_this_one() {
+    let mut rig = Rig::start(Store::Embedded, 1).await;
+    rig.configure(json!({"shard": "row-a"}));
+    rig.create("a", 7, json!({})).await;
+    let page = rig.cli(&["explain", "a"]).await.success();
+    assert!(page.contains("not in the host list of the shard row-a") && !page.contains("daemon"), "{page}");
+    assert_eq!(rows(&rig.cli(&["status"]).await.success()), ["a node-7 - - - other-shard"]);
 }

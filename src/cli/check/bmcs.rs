@@ -1,6 +1,6 @@
 //! Tries the BMCs, side by side.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use futures::{StreamExt, future::join_all, stream};
 
@@ -15,8 +15,8 @@ use crate::{
 
 const BMCS_AT_ONCE: usize = 1000;
 
-/// In the order of the hosts' ids.
-pub async fn check(config: &Config) -> Vec<HostReport<'_>> {
+/// In the order of the hosts' ids. The BMCs whose origins are in `rejecting` are left alone.
+pub async fn check<'a>(config: &'a Config, rejecting: &HashSet<&str>) -> Vec<HostReport<'a>> {
     let client = redfish::Client::new(config.policy.retry);
     client.reconfigure(&config.hosts, config.policy.retry).await;
     // The hosts of one BMC share a login only if they are inspected together.
@@ -25,16 +25,27 @@ pub async fn check(config: &Config) -> Vec<HostReport<'_>> {
         by_bmc.entry(&host.address.origin).or_default().push(host);
     }
     let progress = output::progress("Trying BMCs", config.hosts.len());
-    let inspect = async |host| {
-        let inspection = client.inspect(host).await;
+    let inspect = async |host: &'a Host| {
+        let report = match rejecting.contains(&*host.address.origin) {
+            true => not_tried(host),
+            false => judge(host, client.inspect(host).await),
+        };
         progress.inc(1);
-        judge(host, inspection)
+        report
     };
     let inspections = stream::iter(by_bmc.into_values()).map(|hosts| join_all(hosts.into_iter().map(&inspect)));
     let mut reports = inspections.buffer_unordered(BMCS_AT_ONCE).concat().await;
     client.log_out().await;
     reports.sort_by_key(|report| &report.host.id);
     reports
+}
+
+fn not_tried(host: &Host) -> HostReport<'_> {
+    let mut report = HostReport::configured(host);
+    let message = "The BMC has rejected the daemon's login, and one more could lock the account, so it was not tried. \
+                   Correct the password file, which the daemon notices by itself, or the settings, and reload.";
+    (report.problem, report.message) = (Some(Reason::BmcAuthFailed), Some(message.into()));
+    report
 }
 
 fn judge(host: &Host, Inspection { reading, fingerprint, system }: Inspection) -> HostReport<'_> {
@@ -44,7 +55,8 @@ fn judge(host: &Host, Inspection { reading, fingerprint, system }: Inspection) -
         report.power = Some(format!("{:?}", reading.power));
         report.serial = serial_to_show(host, &reading.identity);
         report.uuid = reading.identity.uuid.clone();
-        compare_identity(host, &reading.identity)
+        report.identity = reading.identity;
+        compare_identity(host, &report.identity)
     });
     if let Err(Fault { reason, message, detail, .. }) = verdict {
         (report.problem, report.message) = (Some(reason), Some(message));

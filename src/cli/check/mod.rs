@@ -2,8 +2,10 @@
 
 mod aap;
 mod bmcs;
+mod duplicates;
 mod report;
 mod store;
+mod stored;
 
 use std::process::ExitCode;
 
@@ -36,14 +38,20 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = args.config.load()?;
+    let mut warnings = config.warnings();
     let (hosts, services) = if args.offline {
         (config.hosts.values().map(|host| HostReport::configured(host)).collect(), Vec::new())
     } else {
-        let (hosts, store, aap) =
-            futures::future::join3(bmcs::check(&config), store::check(&config), aap::check(&config)).await;
+        let hosts = async {
+            let stored = stored::read(&config).await;
+            let mut hosts = bmcs::check(&config, &stored.rejecting).await;
+            warnings.extend(stored.warnings.into_iter().chain(duplicates::mark(&mut hosts)));
+            hosts
+        };
+        let (hosts, store, aap) = futures::future::join3(hosts, store::check(&config), aap::check(&config)).await;
         (hosts, store.into_iter().chain(aap).collect())
     };
-    let report = Report { offline: args.offline, hosts, services, warnings: config.warnings() };
+    let report = Report { offline: args.offline, hosts, services, warnings };
     match args.output {
         Format::Text => output::print(&report)?,
         Format::Json => output::print_json(&report)?,

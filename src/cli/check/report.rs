@@ -8,6 +8,7 @@ use crate::{
     cli::output::{Table, Tone},
     config::{Host, Trust},
     fault::{Fault, Reason},
+    host::Identity,
     text::sanitize,
 };
 
@@ -24,7 +25,11 @@ pub struct Report<'a> {
 pub struct HostReport<'a> {
     #[serde(skip)]
     pub host: &'a Host,
+    #[serde(skip)]
+    pub identity: Identity,
     id: &'a str,
+    #[serde(rename = "previousIds")]
+    previous_ids: &'a [String],
     address: String,
     #[serde(rename = "type")]
     host_type: Option<&'a str>,
@@ -54,7 +59,9 @@ impl<'a> HostReport<'a> {
     pub fn configured(host: &'a Host) -> Self {
         Self {
             host,
+            identity: Identity::default(),
             id: &host.id,
+            previous_ids: &host.previous_ids,
             address: host.address.to_string(),
             host_type: host.host_type.as_deref(),
             labels: &host.labels,

@@ -7,9 +7,9 @@ use std::process::ExitCode;
 
 use kube::core::{Selector, SelectorExt};
 
-use self::overview::Overview;
+use self::overview::{Contents, Overview};
 use super::{
-    ConfigArg,
+    ConfigArg, is_daemon_running,
     output::{self, Format},
     selector,
 };
@@ -21,8 +21,8 @@ use crate::{
 
 /// Show every lease, with its phase and reason
 ///
-/// It reads the store, so it needs no running daemon. It also says if the guard has tripped, and which hosts were left
-/// dirty by a lease that is gone.
+/// It reads the store, so it needs no running daemon. It also says if none is running, if the guard has tripped, which
+/// hosts were left dirty by a lease that is gone, and whose records cannot be read.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -59,7 +59,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.watch {
         return watch::run(&args, &config, &*store).await;
     }
-    let contents = store.list().await?.into();
+    let mut contents = Contents::from(store.list().await?);
+    contents.daemon_running = is_daemon_running(&*store).await;
     let overview = Overview::of(&contents, &config, |lease| args.picks(lease));
     if args.output == Format::Json {
         output::print_json(&overview)?;

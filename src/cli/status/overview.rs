@@ -12,19 +12,22 @@ use crate::{
         output::{Table, Tone, counted, span},
     },
     config::Config,
+    fault::Reason,
     lease::{HostRecord, Lease, LeaseKey, Phase},
-    report::{Health, Summary},
+    report::{Health, NO_DAEMON, Summary},
     store::{Change, Snapshot},
     text::sanitize,
 };
 
-const DIRTY_HOSTS_NAMED: usize = 10;
+const HOSTS_NAMED: usize = 10;
 
 /// A copy of the store, which changes keep up to date.
 pub struct Contents {
     leases: BTreeMap<LeaseKey, Arc<Lease>>,
     records: BTreeMap<String, HostRecord>,
     guard_tripped: bool,
+    /// `None` if the store does not tell us.
+    pub daemon_running: Option<bool>,
 }
 
 impl From<Snapshot> for Contents {
@@ -33,6 +36,7 @@ impl From<Snapshot> for Contents {
             leases: leases.into_iter().map(|lease| (lease.key.clone(), Arc::new(lease))).collect(),
             records: records.into_iter().map(|record| (record.host.clone(), record)).collect(),
             guard_tripped: guard.tripped,
+            daemon_running: None,
         }
     }
 }
@@ -69,22 +73,29 @@ pub struct Overview<'a> {
     guard_tripped: bool,
     /// Left unwiped by a lease that is gone.
     dirty_hosts: Vec<&'a str>,
+    unreadable_records: Vec<&'a str>,
+    daemon_running: Option<bool>,
     #[serde(skip)]
     stored: usize,
     #[serde(skip)]
-    host_class: &'a str,
+    config: &'a Config,
 }
 
 impl<'a> Overview<'a> {
     pub fn of(contents: &'a Contents, config: &'a Config, picks: impl Fn(&Lease) -> bool) -> Self {
+        let hosts = config.hosts_by_any_id();
+        let id = |record: &'a HostRecord| hosts.get(&*record.host).map_or(&*record.host, |&host| &host.id);
+        let summary = |lease: &'a Lease| Summary::of(lease).on(hosts.get(&*lease.spec.host_id).copied());
         let dirty = contents.records.values().filter(|record| contents.is_left_dirty(record, config));
         Self {
-            leases: contents.leases.values().filter(|lease| picks(lease)).map(|lease| Summary::of(lease)).collect(),
+            leases: contents.leases.values().filter(|lease| picks(lease)).map(|lease| summary(lease)).collect(),
             gone: Vec::new(),
             guard_tripped: contents.guard_tripped,
-            dirty_hosts: dirty.map(|record| record.host.as_str()).collect(),
+            dirty_hosts: dirty.map(id).collect(),
+            unreadable_records: contents.records.values().filter(|record| record.unreadable).map(id).collect(),
+            daemon_running: contents.daemon_running,
             stored: contents.leases.len(),
-            host_class: &config.policy.host_class,
+            config,
         }
     }
 
@@ -109,11 +120,14 @@ impl<'a> Overview<'a> {
 
     /// Why the phase is not the whole story.
     fn note(&self, lease: &Summary<'_>) -> &'static str {
+        let Config { policy, hosts, .. } = self.config;
         match lease.health {
-            _ if lease.host_class != self.host_class && !lease.host_class.is_empty() => "other-class",
+            _ if lease.host_class != policy.host_class && !lease.host_class.is_empty() => "other-class",
+            _ if policy.shard.is_some() && !lease.host.is_empty() && !hosts.contains_key(lease.host) => "other-shard",
             _ if lease.reason.is_some() && !lease.current => "outdated",
             Health::Stalled => "stalled",
             Health::Degraded => "degraded",
+            Health::Fine if lease.previous_host_id.is_some() => "renamed-host",
             Health::Fine => "",
         }
     }
@@ -121,6 +135,7 @@ impl<'a> Overview<'a> {
     /// The totals, and whatever needs a person.
     pub fn remarks(&self, config: &ConfigArg) -> Vec<String> {
         let mut lines = vec![self.totals()];
+        lines.extend((self.daemon_running == Some(false)).then(|| NO_DAEMON.to_owned()));
         let mut advise = |text: &str, command: &str| {
             lines.push(format!("{text}: {}", config.added_to(format!("hostleased {}", sanitize(command)))));
         };
@@ -135,11 +150,17 @@ impl<'a> Overview<'a> {
         if self.guard_tripped {
             advise("The guard has tripped, and disruptions are held. To reopen it", "clear --guard");
         }
+        if self.leases.iter().any(|lease| (lease.phase, lease.reason) == (Some(Phase::Deleting), Some(Reason::Held))) {
+            advise("Held deletions then wipe their hosts. To end one and keep its data", "request abandon NAME");
+        }
         if !self.dirty_hosts.is_empty() {
-            let named = &self.dirty_hosts[..self.dirty_hosts.len().min(DIRTY_HOSTS_NAMED)];
-            let more = if named.len() < self.dirty_hosts.len() { ", …" } else { "" };
-            let (count, named) = (counted(self.dirty_hosts.len(), "host"), sanitize(&named.join(", ")));
-            advise(&format!("{count} left dirty ({named}{more}). After a wipe"), "clear HOST");
+            let (count, named) = (counted(self.dirty_hosts.len(), "host"), some_of(&self.dirty_hosts));
+            advise(&format!("{count} left dirty ({named}). After a wipe"), "clear HOST");
+        }
+        if !self.unreadable_records.is_empty() {
+            let count = counted(self.unreadable_records.len(), "unreadable host record");
+            let cause = format!("{count} ({}), damaged or from a later release", some_of(&self.unreadable_records));
+            advise(&format!("{cause}. If the host's lease is alive, or after a wipe"), "clear HOST");
         }
         lines
     }
@@ -157,4 +178,9 @@ impl<'a> Overview<'a> {
             _ => format!("{stored}: {by_phase}."),
         }
     }
+}
+
+fn some_of(hosts: &[&str]) -> String {
+    let more = if hosts.len() > HOSTS_NAMED { ", …" } else { "" };
+    format!("{}{more}", sanitize(&hosts[..hosts.len().min(HOSTS_NAMED)].join(", ")))
 }

@@ -12,13 +12,18 @@ use super::{
     overview::{Contents, Overview},
 };
 use crate::{
-    cli::output::{self, Format, Tone},
+    cli::{
+        is_daemon_running,
+        output::{self, Format, Tone},
+    },
     config::Config,
+    report::NO_DAEMON,
     store::{LeaseStore, StoreError},
     telemetry::{LogFormat, logs},
 };
 
 const REFRESH: Duration = Duration::from_millis(500);
+const DAEMON_POLL: Duration = Duration::from_secs(5);
 const RELIST_DELAY: Duration = Duration::from_secs(2);
 const HOME: &str = "\x1b[H";
 const CLEAR_LINE: &str = "\x1b[K";
@@ -40,10 +45,13 @@ pub async fn run(args: &Args, config: &Config, store: &dyn LeaseStore) -> anyhow
         match store.follow().await {
             Ok((snapshot, mut changes)) => {
                 let mut contents = Contents::from(snapshot);
-                let mut refresh = interval(REFRESH);
+                note_daemon(&mut contents, store).await;
+                let (mut refresh, mut daemon_poll) = (interval(REFRESH), interval(DAEMON_POLL));
+                daemon_poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
                 refresh.set_missed_tick_behavior(MissedTickBehavior::Delay);
                 loop {
                     tokio::select! {
+                        _ = daemon_poll.tick() => note_daemon(&mut contents, store).await,
                         _ = refresh.tick() => show(&contents)?,
                         change = changes.next() => match change {
                             Some(change) => contents.apply(change),
@@ -56,6 +64,13 @@ pub async fn run(args: &Args, config: &Config, store: &dyn LeaseStore) -> anyhow
             Err(error) => return Err(error.into()),
         }
         sleep(RELIST_DELAY).await;
+    }
+}
+
+async fn note_daemon(contents: &mut Contents, store: &dyn LeaseStore) {
+    let before = mem::replace(&mut contents.daemon_running, is_daemon_running(store).await);
+    if contents.daemon_running == Some(false) && before != Some(false) {
+        output::note(NO_DAEMON);
     }
 }
 

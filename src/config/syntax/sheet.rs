@@ -211,7 +211,9 @@ fn column(heading: &str) -> Result<Column, String> {
         Ok(Column::Unnamed)
     } else if let Some((_, label)) = prefixed {
         Ok(Column::Label(trim(label).into()))
-    } else if let Some(key) = HOST_KEYS.iter().filter(|key| !matches!(**key, "id" | "labels")).find(typo_of) {
+    } else if let Some(key) =
+        HOST_KEYS.iter().filter(|key| !matches!(**key, "id" | "previous_ids" | "labels")).find(typo_of)
+    {
         // Taking a misspelt `serial` for a label would switch the identity check off unnoticed.
         Err(format!("\"{heading}\" is close to {key}; correct it, or head it \"label.{heading}\" if it is a label"))
     } else if heading.contains('/') {

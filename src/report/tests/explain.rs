@@ -97,3 +97,24 @@ fn a_status_that_does_not_speak_for_the_lease_is_not_taken_at_its_word() {
         assert!(cause.contains(expected) || next.contains(expected), "{expected}: {cause} {next}");
     }
 }
+
+#[test]
+fn a_rejected_password_is_never_answered_with_another_login() {
+    for reason in [Reason::BmcAuthFailed, Reason::BmcUnreachable] {
+        let advice = format!("{:?}", explained(&lease(reason, &["Degraded"], json!({}))));
+        assert!(!advice.contains("hostleased check") && !advice.contains("hostleased plan"), "{advice}");
+    }
+}
+
+#[test]
+fn every_stalled_deletion_is_offered_a_way_out_that_keeps_the_data() {
+    for reason in Reason::iter() {
+        let mut lease = lease(reason, &["Degraded", "Stalled"], json!({}));
+        lease.meta.deleted = Some(noon());
+        let Explanation { next, command, .. } = explained(&lease);
+        assert!(next.contains("`abandon`"), "{reason}: {next}");
+        if reason == Reason::Held {
+            assert!(next.contains("apply --adopt") && !command.unwrap().contains("approve"), "{next}");
+        }
+    }
+}

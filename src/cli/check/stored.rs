@@ -1,0 +1,42 @@
+//! What the stored leases and host records say about the host list.
+
+use std::collections::HashSet;
+
+use crate::{
+    config::Config,
+    fault::Reason,
+    store::{self, Presence, Snapshot},
+};
+
+#[derive(Default)]
+pub struct Stored<'a> {
+    /// The origins of the BMCs at which a running daemon has used up the logins that are safe.
+    pub rejecting: HashSet<&'a str>,
+    pub warnings: Vec<String>,
+}
+
+/// Finds nothing in a store that cannot be read, which the check of the store reports.
+pub async fn read(config: &Config) -> Stored<'_> {
+    let Ok(store) = store::open(config).await else { return Stored::default() };
+    let Ok(Snapshot { leases, records, .. }) = store.list().await else { return Stored::default() };
+    let (hosts, policy) = (config.hosts_by_any_id(), &config.policy);
+
+    let rejected = leases.iter().filter(|lease| lease.status.headline().reason == Some(Reason::BmcAuthFailed));
+    let mut rejecting: HashSet<_> =
+        rejected.filter_map(|lease| Some(hosts.get(&*lease.spec.host_id)?.address.origin.as_str())).collect();
+    if !rejecting.is_empty() && store.daemon_presence().await == Presence::Absent {
+        rejecting.clear();
+    }
+
+    // A shard cannot tell a host that it has lost from one of another shard.
+    let ours = records.iter().filter(|record| {
+        policy.shard.is_none() && (record.unreadable || record.holder.host_class == policy.host_class)
+    });
+    let unlisted: Vec<_> = ours.map(|record| record.host.as_str()).filter(|id| !hosts.contains_key(id)).collect();
+    let warning = format!(
+        "these hosts are leased or dirty, but not in the host list; if one has a new id, put the old one in its \
+         previous_ids, or it may pass for free: {}",
+        unlisted.join(", ")
+    );
+    Stored { rejecting, warnings: Vec::from_iter((!unlisted.is_empty()).then_some(warning)) }
+}
