@@ -37,8 +37,7 @@ fn text(path: &Path) -> io::Result<String> {
     if source.take(LIMIT + 1).read_to_end(&mut bytes)? as u64 > LIMIT {
         return Err(io::Error::other("it is larger than the limit of 64 MiB"));
     }
-    let text = config::decode(&bytes)?;
-    Ok(text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}').replace("\r\r\n", "\n"))
+    config::decode(&bytes)
 }
 
 fn parse(text: &str) -> Result<Vec<Value>, String> {

@@ -114,10 +114,8 @@ pub fn span(from: Timestamp, to: Timestamp) -> String {
 /// A path as it must be typed in a shell.
 pub fn shell_word(path: &Path) -> String {
     let text = path.to_string_lossy();
-    match text.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c)) {
-        true => text.into(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
-    }
+    // Only a NUL cannot be quoted, and no path has one.
+    shlex::try_quote(&text).unwrap_or_default().into()
 }
 
 pub fn counted(count: usize, noun: &str) -> String {
@@ -211,7 +209,7 @@ mod tests {
     #[test]
     fn a_path_is_quoted_only_if_a_shell_needs_it() {
         assert_eq!(shell_word("/etc/a-b/c.toml".as_ref()), "/etc/a-b/c.toml");
-        assert_eq!(shell_word("it's $HOME".as_ref()), r"'it'\''s $HOME'");
+        assert_eq!(shell_word("it's $HOME".as_ref()), r#""it's "'$HOME'"#);
     }
 
     #[test]

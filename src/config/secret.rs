@@ -4,9 +4,10 @@ use std::{
     collections::BTreeMap,
     io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError, RwLock, Weak},
+    sync::{Arc, Weak},
 };
 
+use parking_lot::{Mutex, RwLock};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::text;
@@ -33,7 +34,7 @@ impl Secret {
 
     pub(super) fn read(path: &Path) -> io::Result<Self> {
         let value = read_value(path)?;
-        let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut in_use = IN_USE.lock();
         let secret = in_use.get(path).and_then(Weak::upgrade).map_or_else(|| Self::new(path, ""), Self);
         secret.replace(value.expose_secret());
         in_use.insert(path.into(), Arc::downgrade(&secret.0));
@@ -51,12 +52,12 @@ impl Secret {
 
     /// The value now. Ask again for each use, so that a rotation takes effect.
     pub fn current(&self) -> SecretString {
-        self.0.value.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0.value.read().clone()
     }
 
     /// Returns whether the value changed.
     pub fn replace(&self, value: &str) -> bool {
-        let mut held = self.0.value.write().unwrap_or_else(PoisonError::into_inner);
+        let mut held = self.0.value.write();
         let changed = held.expose_secret() != value;
         *held = value.into();
         changed
@@ -65,9 +66,9 @@ impl Secret {
 
 fn read_value(path: &Path) -> io::Result<SecretString> {
     let contents = SecretString::from(text::decode(&text::read_bytes(path, MOST_SECRET_MIB)?)?);
-    match contents.expose_secret().trim_end_matches(['\r', '\n']) {
+    match contents.expose_secret().trim_end_matches('\n') {
         "" => Err(io::Error::other("it is empty; write the secret into it")),
-        value if value.contains(['\r', '\n']) => Err(io::Error::other("it has several lines; keep only the secret")),
+        value if value.contains('\n') => Err(io::Error::other("it has several lines; keep only the secret")),
         value => Ok(value.into()),
     }
 }

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 use super::ConfigError;
 
@@ -27,42 +27,29 @@ pub fn read_bytes(path: &Path, most_mib: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// A config or host file, with `\n` for every kind of line end.
 pub fn read_document(path: &Path) -> Result<String, ConfigError> {
-    let text = read_bytes(path, MOST_DOCUMENT_MIB)
+    read_bytes(path, MOST_DOCUMENT_MIB)
         .and_then(|bytes| decode(&bytes))
-        .map_err(|error| ConfigError::in_file(path, None, format_args!("cannot read it: {error}")))?;
+        .map_err(|error| ConfigError::in_file(path, None, format_args!("cannot read it: {error}")))
+}
+
+/// The text of any file that a person gives us, with `\n` for every kind of line end.
+pub fn decode(bytes: &[u8]) -> io::Result<String> {
+    // A byte order mark overrules this. Windows tools write these three encodings without one.
+    let unmarked = match bytes {
+        [1..=255, 0, ..] => UTF_16LE,
+        [0, 1..=255, ..] => UTF_16BE,
+        _ if bytes.utf8_chunks().all(|chunk| chunk.valid().is_ascii()) => WINDOWS_1252,
+        _ => UTF_8,
+    };
+    let (text, encoding, malformed) = unmarked.decode(bytes);
+    if let Some(offset) = text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
+        let (line, name) = (text[..offset].matches('\n').count() + 1, encoding.name());
+        return Err(io::Error::other(format!("line {line} is not {name} text; save it as UTF-8, or a workbook as CSV")));
+    }
     // DOS tools end a file with Ctrl-Z, and a second conversion to Windows line ends doubles the carriage return.
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
     Ok(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// UTF-8, UTF-16 with or without its mark, or the code page in which Excel saves plain CSV.
-pub fn decode(bytes: &[u8]) -> io::Result<String> {
-    const WORKBOOK_MARKS: [&[u8]; 2] = [b"PK\x03\x04", b"\xd0\xcf\x11\xe0"];
-    if WORKBOOK_MARKS.iter().any(|mark| bytes.starts_with(mark)) {
-        return Err(io::Error::other("it is a workbook or an archive, not text; save it as CSV"));
-    }
-    let (encoding, mark_length) = Encoding::for_bom(bytes).unwrap_or_else(|| (unmarked_encoding(bytes), 0));
-    let (text, malformed) = encoding.decode_without_bom_handling(&bytes[mark_length..]);
-    match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
-        None => Ok(text.into_owned()),
-        Some(offset) => {
-            let line = text[..offset].matches('\n').count() + 1;
-            Err(io::Error::other(format!("line {line} is not {} text; save the file as UTF-8", encoding.name())))
-        }
-    }
-}
-
-fn unmarked_encoding(bytes: &[u8]) -> &'static Encoding {
-    // Some valid UTF-8 beside invalid bytes is a damaged or mixed file, which no code page would read rightly.
-    let is_code_page = || str::from_utf8(bytes).is_err() && bytes.utf8_chunks().all(|chunk| chunk.valid().is_ascii());
-    match bytes {
-        [1..=255, 0, ..] => UTF_16LE,
-        [0, 1..=255, ..] => UTF_16BE,
-        _ if is_code_page() => WINDOWS_1252,
-        _ => UTF_8,
-    }
 }
 
 /// Trims spaces, and the invisible characters that come along when text is copied from a web page.

@@ -105,7 +105,7 @@ fn an_ambiguous_table_is_refused_at_its_line_and_column() {
 
 #[test]
 fn what_is_not_a_host_list_is_refused() {
-    assert_refused(read("csv", b"PK\x03\x04"), &["save it as CSV"]);
+    assert_refused(read("csv", b"PK\x03\x04\x14\0"), &["a workbook as CSV"]);
     assert_refused(read("xlsx", CSV), &["must end in .csv"]);
     assert_refused(read("csv", [CSV.as_bytes(), b"n3,c,,Z\xfcrich"].concat()), &["line 4 is not UTF-8"]);
     assert_refused(read("yaml", "# none"), &["hosts: is missing"]);
