@@ -2,22 +2,19 @@
 
 use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::{
-    ConfigArg, UsageError, manifest, output,
+    ConfigArg, UsageError, conflict, manifest, output,
     wait::{Goal, WaitArgs},
 };
 use crate::{
     config::Policy,
     lease::{Edit, Lease, LeaseKey, PAUSED_ANNOTATION, REQUEST_ANNOTATION, Request},
-    store::{self, DEFAULT_NAMESPACE, LeaseStore, StoreError, schema},
+    store::{self, DEFAULT_NAMESPACE, LeaseStore, schema},
     text::sanitize,
 };
-
-/// The daemon may be writing the same lease.
-const ATTEMPTS: usize = 10;
 
 /// Create or update leases from a YAML or JSON file
 ///
@@ -188,16 +185,12 @@ fn request_adoption(manifest: &mut Value, stored: Option<&Lease>) -> Result<(), 
 }
 
 async fn write(store: &dyn LeaseStore, key: &LeaseKey, manifest: &Value, adopt: bool) -> anyhow::Result<Lease> {
-    for _ in 0..ATTEMPTS {
+    conflict::retry(async || {
         let stored = store.get(key).await?;
-        let outcome = match Update::of(manifest, stored.as_ref(), adopt).map_err(anyhow::Error::msg)? {
-            Update::Apply(manifest) => store.apply(&manifest).await,
-            Update::SetPaused(lease, paused) => store.edit(lease, &Edit::SetPaused(paused)).await,
-        };
-        match outcome {
-            Err(StoreError::Conflict) => {}
-            outcome => return Ok(outcome?),
-        }
-    }
-    bail!("it keeps changing; try again")
+        Ok(match Update::of(manifest, stored.as_ref(), adopt).map_err(anyhow::Error::msg)? {
+            Update::Apply(manifest) => store.apply(&manifest).await?,
+            Update::SetPaused(lease, paused) => store.edit(lease, &Edit::SetPaused(paused)).await?,
+        })
+    })
+    .await
 }

@@ -4,16 +4,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 
-use super::{ConfigArg, output};
+use super::{ConfigArg, conflict, output};
 use crate::{
     config::Config,
     lease::{Guard, Holder, JobState, JobType, Lease, Operation},
-    store::{self, LeaseStore, StoreError},
+    store::{self, LeaseStore},
     text::sanitize,
 };
-
-/// The daemon may be counting a disruption at the same time.
-const ATTEMPTS: usize = 10;
 
 /// Mark a host whose lease is gone as clean, or reopen the guard
 ///
@@ -43,7 +40,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(host) => {
             clear_host(&config, &*store, host).await.with_context(|| format!("cannot clear {}", sanitize(host)))?
         }
-        None => clear_guard(&*store).await.context("cannot reopen the guard")?.into(),
+        None => conflict::retry(async || clear_guard(&*store).await).await.context("cannot reopen the guard")?.into(),
     })?;
     Ok(ExitCode::SUCCESS)
 }
@@ -118,14 +115,7 @@ async fn read_holder(config: &Config, store: &dyn LeaseStore, holder: &Holder) -
 }
 
 async fn clear_guard(store: &dyn LeaseStore) -> anyhow::Result<&'static str> {
-    for _ in 0..ATTEMPTS {
-        let guard = store.get_guard().await?;
-        match store.put_guard(&Guard { version: guard.version, ..Guard::default() }).await {
-            Ok(_) if guard.tripped => return Ok("the guard is open again, with a fresh count"),
-            Ok(_) => return Ok("the guard was open; its count starts afresh"),
-            Err(StoreError::Conflict) => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
-    bail!("it keeps changing; try again")
+    let guard = store.get_guard().await?;
+    store.put_guard(&Guard { version: guard.version, ..Guard::default() }).await?;
+    Ok(if guard.tripped { "the guard is open again, with a fresh count" } else { "the guard was open; its count starts afresh" })
 }

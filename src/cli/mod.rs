@@ -4,6 +4,7 @@ mod apply;
 mod check;
 mod clear;
 mod completions;
+mod conflict;
 mod crd;
 mod delete;
 mod demo;

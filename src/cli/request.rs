@@ -2,23 +2,21 @@
 
 use std::process::ExitCode;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use futures::StreamExt;
 use kube::core::{Selector, SelectorExt};
 use strum::IntoEnumIterator;
 
-use super::{ConfigArg, fleet, names, output, selector};
+use super::{ConfigArg, conflict, fleet, names, output, selector};
 use crate::{
     config::Policy,
     fault::Reason,
     lease::{Edit, Lease, Request},
     plan,
-    store::{self, LeaseStore, StoreError},
+    store::{self, LeaseStore},
 };
 
 const WRITES_AT_ONCE: usize = 16;
-/// The daemon may be writing the same lease.
-const ATTEMPTS: usize = 10;
 
 /// Ask the daemon to retry, restart, reprovision, adopt, approve or abandon leases
 ///
@@ -118,20 +116,19 @@ impl Args {
             && self.reason.is_none_or(|reason| lease.status.headline().reason == Some(reason))
     }
 
-    async fn set(&self, store: &dyn LeaseStore, mut lease: Lease, policy: &Policy) -> anyhow::Result<&'static str> {
+    async fn set(&self, store: &dyn LeaseStore, lease: Lease, policy: &Policy) -> anyhow::Result<&'static str> {
         if self.dry_run {
             return Ok("would be requested");
         }
-        for _ in 0..ATTEMPTS {
-            match store.edit(&lease, &Edit::SetRequest(self.value)).await {
-                Ok(_) => return Ok("requested"),
-                Err(StoreError::Conflict) => match store.get(&lease.key).await? {
-                    Some(fresh) if fresh.meta.uid == lease.meta.uid && self.picks(&fresh, policy) => lease = fresh,
-                    _ => bail!("it has changed, and is no longer the lease that was picked"),
-                },
-                Err(error) => return Err(error.into()),
-            }
-        }
-        bail!("it keeps changing; try again")
+        let (key, uid) = (lease.key.clone(), lease.meta.uid.clone());
+        let mut listed = Some(lease);
+        conflict::retry(async || {
+            let lease = if listed.is_some() { listed.take() } else { store.get(&key).await? };
+            let lease = lease.filter(|lease| lease.meta.uid == uid && self.picks(lease, policy));
+            let lease = lease.context("it has changed, and is no longer the lease that was picked")?;
+            store.edit(&lease, &Edit::SetRequest(self.value)).await?;
+            Ok("requested")
+        })
+        .await
     }
 }
