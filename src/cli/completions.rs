@@ -50,15 +50,3 @@ pub async fn man(args: ManArgs) -> anyhow::Result<ExitCode> {
     }
     Ok(ExitCode::SUCCESS)
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_command_is_in_the_manual() {
-        for command in Cli::command().get_subcommands().map(clap::Command::get_name) {
-            assert!(include_str!("../../docs/commands.md").contains(&format!("`{command}`")), "{command}");
-        }
-    }
-}

@@ -18,6 +18,8 @@ mod request;
 mod run;
 mod selector;
 mod status;
+#[cfg(test)]
+mod tests;
 mod wait;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -144,21 +146,4 @@ fn report(error: &anyhow::Error) -> ExitCode {
     }
     let misused = error.chain().any(|cause| cause.is::<ConfigError>() || cause.is::<UsageError>());
     ExitCode::from(if misused { 2 } else { 1 })
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    use super::*;
-
-    #[test]
-    fn every_command_has_help_with_an_example() {
-        Cli::command().debug_assert();
-        for command in Cli::command().get_subcommands() {
-            let name = command.get_name();
-            let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-            assert!(command.get_about().is_some() && examples.contains(&format!("hostleased {name}")), "{name}");
-        }
-    }
 }

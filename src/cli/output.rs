@@ -85,7 +85,7 @@ pub fn hanging(lead: &str, text: &str) -> String {
     wrap(lead, text, Term::stdout().size_checked().map_or(usize::MAX, |(_, columns)| columns.into()))
 }
 
-fn wrap(lead: &str, text: &str, width: usize) -> String {
+pub(super) fn wrap(lead: &str, text: &str, width: usize) -> String {
     let indent = measure_text_width(lead);
     let (mut lines, mut column) = (lead.to_owned(), indent);
     for word in text.split(' ') {
@@ -124,7 +124,7 @@ pub fn counted(count: usize, noun: &str) -> String {
 
 /// Aligned columns: coloured and wrapped on a terminal, one plain line a row in a pipe.
 pub struct Table {
-    table: comfy_table::Table,
+    pub(super) table: comfy_table::Table,
 }
 
 impl Table {
@@ -185,37 +185,4 @@ pub fn progress(what: &'static str, total: usize) -> ProgressBar {
         bar.enable_steady_tick(Duration::from_millis(250));
     }
     bar
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_table_in_a_pipe_is_aligned_plain_text() {
-        let mut table = Table::new(&["HOST", "PROBLEM"]);
-        table.table.force_no_tty();
-        table.row([("node-10", Tone::Plain), ("a\n\u{1b}[2Jb", Tone::Bad)]);
-        table.row([("n2", Tone::Good), ("", Tone::Plain)]);
-        assert_eq!(table.to_string().replace(" \n", "\n"), "HOST     PROBLEM\nnode-10  a [2Jb\nn2       -");
-    }
-
-    #[test]
-    fn text_wraps_between_words_and_under_itself() {
-        let wrapped = wrap("Why  ", "one two three https://aap.example.com/7 four", 12);
-        assert_eq!(wrapped, "Why  one two\n     three\n     https://aap.example.com/7\n     four");
-    }
-
-    #[test]
-    fn a_path_is_quoted_only_if_a_shell_needs_it() {
-        assert_eq!(shell_word("/etc/a-b/c.toml".as_ref()), "/etc/a-b/c.toml");
-        assert_eq!(shell_word("it's $HOME".as_ref()), r#""it's "'$HOME'"#);
-    }
-
-    #[test]
-    fn a_span_has_two_units_and_is_never_negative() {
-        let spans =
-            [-5, 59, 200, 3600, 200_000].map(|end| span(Timestamp::UNIX_EPOCH, Timestamp::from_second(end).unwrap()));
-        assert_eq!(spans, ["0s", "59s", "3m20s", "1h0m", "2d7h"]);
-    }
 }

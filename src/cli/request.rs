@@ -16,7 +16,7 @@ use crate::{
     store::{self, LeaseStore},
 };
 
-const WRITES_AT_ONCE: usize = 16;
+const MAX_CONCURRENT_WRITES: usize = 16;
 
 /// Ask the daemon to retry, restart, reprovision, adopt, approve or abandon leases
 ///
@@ -93,7 +93,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let mut outcomes = futures::stream::iter(leases)
         .map(async |lease| (lease.key.clone(), args.set(&*store, lease, &config.policy).await))
-        .buffered(WRITES_AT_ONCE);
+        .buffered(MAX_CONCURRENT_WRITES);
     let mut code = ExitCode::SUCCESS;
     while let Some((key, outcome)) = outcomes.next().await {
         match outcome {

@@ -16,7 +16,7 @@ use super::{BmcAccess, ConfigError, Secret, Trust, section::Section, text, value
 
 pub const BMC_KEYS: &[&str] =
     &["username", "password_file", "ca_file", "insecure", "auth", "request_timeout", "events", "lockout_window"];
-const MOST_CA_FILE_MIB: u64 = 4;
+const MAX_CA_FILE_MIB: u64 = 4;
 
 type Roots = Arc<[CertificateDer<'static>]>;
 
@@ -90,7 +90,7 @@ fn unreadable(path: &Path, error: &io::Error) -> String {
 }
 
 fn read_roots(path: &Path) -> io::Result<Roots> {
-    let bytes = text::read_bytes(path, MOST_CA_FILE_MIB)?;
+    let bytes = text::read_bytes(path, MAX_CA_FILE_MIB)?;
     let certificates = match text::decode(&bytes) {
         Ok(pem) => CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().unwrap_or_default(),
         // Windows exports a certificate as DER.

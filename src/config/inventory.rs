@@ -32,7 +32,7 @@ pub const HOST_KEYS: &[&str] = &[
     "request_timeout",
     "events",
 ];
-const MOST_HOSTS: usize = 100_000;
+const MAX_HOSTS: usize = 100_000;
 
 pub struct Inventory<'a> {
     files: &'a mut Files,
@@ -89,8 +89,8 @@ impl<'a> Inventory<'a> {
 
     fn add(&mut self, file: &Path, entry: Value) -> Result<(), ConfigError> {
         let mut entry = Section::new(file, "hosts.".into(), entry)?.allowing(HOST_KEYS)?.without_blanks();
-        if self.hosts.len() == MOST_HOSTS {
-            let problem = format_args!("one daemon has a limit of {MOST_HOSTS} hosts; divide them among shards");
+        if self.hosts.len() == MAX_HOSTS {
+            let problem = format_args!("one daemon has a limit of {MAX_HOSTS} hosts; divide them among shards");
             return Err(entry.error("id", problem));
         }
         let id = entry.require("id", "r4-u21", values::text)?;

@@ -12,24 +12,24 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::text;
 
-const MOST_SECRET_MIB: u64 = 1;
+const MAX_SECRET_MIB: u64 = 1;
 
 /// A reload gets the same `Secret` for the same file, so that a client built before it still sees later rotations.
-static IN_USE: Mutex<BTreeMap<PathBuf, Weak<Shared>>> = Mutex::new(BTreeMap::new());
+static IN_USE: Mutex<BTreeMap<PathBuf, Weak<SecretFile>>> = Mutex::new(BTreeMap::new());
 
 /// Clones share one value. Two are equal when they come from the same file.
 #[derive(Clone, Debug)]
-pub struct Secret(Arc<Shared>);
+pub struct Secret(Arc<SecretFile>);
 
 #[derive(Debug)]
-struct Shared {
+struct SecretFile {
     path: PathBuf,
     value: RwLock<SecretString>,
 }
 
 impl Secret {
     pub fn new(path: impl Into<PathBuf>, value: &str) -> Self {
-        Self(Arc::new(Shared { path: path.into(), value: RwLock::new(value.into()) }))
+        Self(Arc::new(SecretFile { path: path.into(), value: RwLock::new(value.into()) }))
     }
 
     pub(super) fn read(path: &Path) -> io::Result<Self> {
@@ -65,7 +65,7 @@ impl Secret {
 }
 
 fn read_value(path: &Path) -> io::Result<SecretString> {
-    let contents = SecretString::from(text::decode(&text::read_bytes(path, MOST_SECRET_MIB)?)?);
+    let contents = SecretString::from(text::decode(&text::read_bytes(path, MAX_SECRET_MIB)?)?);
     match contents.expose_secret().trim_end_matches('\n') {
         "" => Err(io::Error::other("it is empty; write the secret into it")),
         value if value.contains('\n') => Err(io::Error::other("it has several lines; keep only the secret")),

@@ -10,17 +10,17 @@ use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 use super::ConfigError;
 
-const MOST_DOCUMENT_MIB: u64 = 64;
+const MAX_DOCUMENT_MIB: u64 = 64;
 
 /// The whole of a regular file. A pipe or a device is refused, since reading one may never end.
-pub fn read_bytes(path: &Path, most_mib: u64) -> io::Result<Vec<u8>> {
-    let limit = most_mib << 20;
+pub fn read_bytes(path: &Path, max_mib: u64) -> io::Result<Vec<u8>> {
+    let limit = max_mib << 20;
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
     if metadata.len() > limit {
-        return Err(io::Error::other(format!("it is larger than the limit of {most_mib} MiB")));
+        return Err(io::Error::other(format!("it is larger than the limit of {max_mib} MiB")));
     }
     let mut bytes = Vec::with_capacity(metadata.len() as usize);
     File::open(path)?.take(limit).read_to_end(&mut bytes)?;
@@ -28,7 +28,7 @@ pub fn read_bytes(path: &Path, most_mib: u64) -> io::Result<Vec<u8>> {
 }
 
 pub fn read_document(path: &Path) -> Result<String, ConfigError> {
-    read_bytes(path, MOST_DOCUMENT_MIB)
+    read_bytes(path, MAX_DOCUMENT_MIB)
         .and_then(|bytes| decode(&bytes))
         .map_err(|error| ConfigError::in_file(path, None, format_args!("cannot read it: {error}")))
 }

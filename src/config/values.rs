@@ -8,16 +8,16 @@ use super::Auth;
 use crate::lease::Kind;
 
 /// Far beyond any use, and small enough that no sum of times overflows.
-const LONGEST_DURATION: Duration = Duration::from_hours(365 * 24);
-const LONGEST_TEXT: usize = 1024;
-const LARGEST_COUNT: u32 = 1_000_000;
+const MAX_DURATION: Duration = Duration::from_hours(365 * 24);
+const MAX_TEXT_BYTES: usize = 1024;
+const MAX_COUNT: u32 = 1_000_000;
 
 pub const CREDENTIALS_IN_URL: &str =
     "must not hold a user name or password; secrets are read only from password_file and token_file";
 
 pub fn text(text: &str) -> Result<String, String> {
-    if text.len() > LONGEST_TEXT {
-        Err(format!("is longer than the limit of {LONGEST_TEXT} bytes"))
+    if text.len() > MAX_TEXT_BYTES {
+        Err(format!("is longer than the limit of {MAX_TEXT_BYTES} bytes"))
     } else if text.contains(char::is_control) {
         Err("must be one line, without tabs or control characters".into())
     } else {
@@ -34,15 +34,15 @@ pub fn flag(text: &str) -> Result<bool, String> {
 }
 
 pub fn count(text: &str) -> Result<u32, String> {
-    let count = text.replace('_', "").parse().ok().filter(|count| (1..=LARGEST_COUNT).contains(count));
-    count.ok_or_else(|| format!("must be a whole number from 1 to {LARGEST_COUNT}"))
+    let count = text.replace('_', "").parse().ok().filter(|count| (1..=MAX_COUNT).contains(count));
+    count.ok_or_else(|| format!("must be a whole number from 1 to {MAX_COUNT}"))
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text) {
         // To the parser `5M` is five months.
         Ok(_) if text.contains('M') => Err("must have its unit in lower case, such as \"5m\" for five minutes".into()),
-        Ok(duration) if (Duration::from_millis(1)..=LONGEST_DURATION).contains(&duration) => Ok(duration),
+        Ok(duration) if (Duration::from_millis(1)..=MAX_DURATION).contains(&duration) => Ok(duration),
         Ok(_) | Err(humantime::DurationError::NumberOverflow) => Err("must be from \"1ms\" to \"365d\"".into()),
         Err(_) => Err("must be a duration with a unit, such as \"500ms\", \"30s\", \"5m\" or \"1h 30m\"".into()),
     }

@@ -37,7 +37,7 @@ impl Explanation {
         let host = sanitize(&lease.spec.host_id);
         let cause = format!("The host \"{host}\" is not in the host list of the shard {shard}.");
         Self {
-            cause: format!("{cause} {}", quoted(lease.status.headline().message)).trim_end().into(),
+            cause: format!("{cause} {}", sanitize_keeping_link(lease.status.headline().message)).trim_end().into(),
             next: "It is up to the shard that lists the host. If none does, nothing happens.".into(),
             at: None,
             command: None,
@@ -59,7 +59,7 @@ pub fn explain(lease: &Lease, policy: &Policy, now: Timestamp) -> Explanation {
     let (cause, next) = unmanaged(lease, policy).unwrap_or_else(|| {
         let case = Case { lease, policy, operation, stalled: headline.stalled };
         match headline.reason {
-            Some(reason) => case.explain(reason, quoted(headline.message)),
+            Some(reason) => case.explain(reason, sanitize_keeping_link(headline.message)),
             None => ("No daemon has written this lease's status yet.".into(), awaiting_daemon("takes it up")),
         }
     });
@@ -91,7 +91,7 @@ fn awaiting_daemon(does: &str) -> Next {
 }
 
 /// A message may end with a job's link, which must not be what the limit on its length cuts off.
-fn quoted(message: &str) -> String {
+fn sanitize_keeping_link(message: &str) -> String {
     let (text, last_word) = message.rsplit_once(' ').unwrap_or(("", message));
     format!("{} {}", sanitize(text), sanitize(last_word)).trim().to_owned()
 }

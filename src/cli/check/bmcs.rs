@@ -13,7 +13,7 @@ use crate::{
     redfish::{self, Bmcs, Inspection},
 };
 
-const BMCS_AT_ONCE: usize = 1000;
+const MAX_CONCURRENT_BMCS: usize = 1000;
 
 /// In the order of the hosts' ids. The BMCs whose origins are in `rejecting` are left alone.
 pub async fn check<'a>(config: &'a Config, rejecting: &HashSet<&str>) -> Vec<HostReport<'a>> {
@@ -34,7 +34,7 @@ pub async fn check<'a>(config: &'a Config, rejecting: &HashSet<&str>) -> Vec<Hos
         report
     };
     let inspections = stream::iter(by_bmc.into_values()).map(|hosts| join_all(hosts.into_iter().map(&inspect)));
-    let mut reports = inspections.buffer_unordered(BMCS_AT_ONCE).concat().await;
+    let mut reports = inspections.buffer_unordered(MAX_CONCURRENT_BMCS).concat().await;
     client.log_out().await;
     reports.sort_by_key(|report| &report.host.id);
     reports

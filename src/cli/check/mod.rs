@@ -9,7 +9,7 @@ mod stored;
 
 use std::process::ExitCode;
 
-use self::report::{HostReport, Report};
+use self::report::{HostReport, CheckReport};
 use super::{
     ConfigArg,
     output::{self, Format},
@@ -51,7 +51,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         let (hosts, store, aap) = futures::future::join3(hosts, store::check(&config), aap::check(&config)).await;
         (hosts, store.into_iter().chain(aap).collect())
     };
-    let report = Report { offline: args.offline, hosts, services, warnings };
+    let report = CheckReport { offline: args.offline, hosts, services, warnings };
     match args.output {
         Format::Text => output::print(&report)?,
         Format::Json => output::print_json(&report)?,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::Serialize;
 
 use crate::{
-    cli::output::{Table, Tone},
+    cli::output::{Table, Tone, counted},
     config::{Host, Trust},
     fault::{Fault, Reason},
     host::Identity,
@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(Serialize)]
-pub struct Report<'a> {
+pub struct CheckReport<'a> {
     pub offline: bool,
     pub hosts: Vec<HostReport<'a>>,
     pub services: Vec<ServiceReport>,
@@ -87,7 +87,7 @@ impl<'a> HostReport<'a> {
     }
 }
 
-impl Report<'_> {
+impl CheckReport<'_> {
     pub fn problems(&self) -> usize {
         self.hosts.iter().filter(|host| host.problem.is_some()).count()
             + self.services.iter().filter(|service| !service.ok).count()
@@ -143,7 +143,7 @@ impl Report<'_> {
 }
 
 /// What matters most comes last, where a terminal leaves it in view.
-impl fmt::Display for Report<'_> {
+impl fmt::Display for CheckReport<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.hosts.is_empty() {
             writeln!(f, "{}\n", self.host_table())?;
@@ -161,7 +161,6 @@ impl fmt::Display for Report<'_> {
         for warning in &self.warnings {
             writeln!(f, "warning: {}", sanitize(warning))?;
         }
-        let counted = |count: usize, what: &str| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
         let hosts = counted(self.hosts.len(), "host");
         match self.problems() {
             _ if self.offline => write!(f, "The configuration is valid, with {hosts}. Nothing was contacted."),

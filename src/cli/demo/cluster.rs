@@ -20,7 +20,7 @@ use crate::{
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);
-const WRITES_AT_ONCE: usize = 16;
+const MAX_CONCURRENT_WRITES: usize = 16;
 
 pub struct Scratch {
     pub kubeconfig: PathBuf,
@@ -64,7 +64,7 @@ impl Scratch {
         let patch = Patch::Merge(json!({"metadata": {"finalizers": null}}));
         stream::iter(leases.into_iter().filter_map(|lease| lease.metadata.name))
             .map(async |name| api.patch_metadata(&name, &Default::default(), &patch).await.map(drop))
-            .buffer_unordered(WRITES_AT_ONCE)
+            .buffer_unordered(MAX_CONCURRENT_WRITES)
             .try_collect()
             .await
     }

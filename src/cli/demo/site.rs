@@ -23,7 +23,7 @@ pub const MAX_ATTEMPTS: usize = 2;
 const FILES_PER_HOST: usize = 5;
 const OTHER_FILES: usize = 200;
 /// Small racks while the dashboard has room for names, and full ones above that.
-const MOST_IN_SMALL_RACKS: usize = 200;
+const MAX_HOSTS_IN_SMALL_RACKS: usize = 200;
 
 pub struct Server {
     pub id: String,
@@ -63,7 +63,7 @@ impl Site {
             power_delay: Duration::from_secs(1),
             ..Default::default()
         };
-        let rack_size = if hosts <= MOST_IN_SMALL_RACKS { 8 } else { 40 };
+        let rack_size = if hosts <= MAX_HOSTS_IN_SMALL_RACKS { 8 } else { 40 };
         let mut servers = Vec::new();
         for index in 0..hosts {
             let rack = format!("r{}", index / rack_size + 1);

@@ -21,7 +21,7 @@ use crate::{
 };
 
 const WORKLOADS: [&str; 4] = ["web", "db", "cache", "ci"];
-const WRITES_AT_ONCE: usize = 16;
+const MAX_CONCURRENT_WRITES: usize = 16;
 
 /// A lease, and the server that it asks for.
 #[derive(Clone)]
@@ -142,7 +142,7 @@ impl<'a> Story<'a> {
         self.narrator.chapter("1/4", "Leases become Ready", &text).await?;
         let manifests: Vec<_> =
             self.tenants.iter().map(|each| self.manifest(&each.key.name, each.server, "rhel9")).collect();
-        let applying = stream::iter(&manifests).map(|manifest| self.store.apply(manifest)).buffered(WRITES_AT_ONCE);
+        let applying = stream::iter(&manifests).map(|manifest| self.store.apply(manifest)).buffered(MAX_CONCURRENT_WRITES);
         let bar = output::progress("     Ready", total);
         let waiting = self.narrator.follow(&first, &bar, |fleet| {
             let ready = fleet.leases.values().filter(|lease| lease.status.phase == Some(Phase::Ready)).count();

@@ -14,7 +14,7 @@ use crate::config::{
 };
 
 const DELIMITERS: [u8; 3] = *b",;\t";
-const MOST_TITLE_LINES: usize = 100;
+const MAX_TITLE_LINES: usize = 100;
 const OTHER_HEADINGS: [(&str, &str); 8] = [
     ("previous_id", "previous_ids"),
     ("host_id", "id"),
@@ -69,7 +69,7 @@ impl<'a> Sheet<'a> {
     /// The first line that names both required columns is the header, and settles the delimiter. Returns what follows.
     fn find_header<'t>(file: &'a Path, text: &'t str) -> Result<(Self, &'t str), ConfigError> {
         let mut rest = text;
-        for (header_line, line) in (1..=MOST_TITLE_LINES).zip(text.split_inclusive('\n')) {
+        for (header_line, line) in (1..=MAX_TITLE_LINES).zip(text.split_inclusive('\n')) {
             rest = &rest[line.len()..];
             for delimiter in DELIMITERS {
                 let headings = reader(line, delimiter).into_records().flatten().next().unwrap_or_default();

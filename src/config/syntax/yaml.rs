@@ -9,9 +9,9 @@ use super::syntax_hint;
 use crate::config::{ConfigError, error::position};
 
 /// A host's label is four deep.
-const MOST_DEPTH: usize = 16;
+const MAX_DEPTH: usize = 16;
 /// Thirty values for each host of the longest list. It stops aliases from multiplying without end.
-const MOST_VALUES: usize = 3_000_000;
+const MAX_VALUES: usize = 3_000_000;
 /// Long text counts as several values.
 const BYTES_PER_VALUE: usize = 128;
 
@@ -60,8 +60,8 @@ impl<'a> Reader<'a> {
     }
 
     fn value(&mut self, event: Event<'a>, at: Marker, depth: usize) -> Result<ValueKind, ConfigError> {
-        if depth > MOST_DEPTH {
-            return Err(self.error(at, format_args!("nested deeper than the limit of {MOST_DEPTH} levels")));
+        if depth > MAX_DEPTH {
+            return Err(self.error(at, format_args!("nested deeper than the limit of {MAX_DEPTH} levels")));
         }
         let values_before = self.values;
         self.count(1, at)?;
@@ -131,8 +131,8 @@ impl<'a> Reader<'a> {
     fn count(&mut self, values: usize, at: Marker) -> Result<(), ConfigError> {
         self.values += values;
         match self.values {
-            ..=MOST_VALUES => Ok(()),
-            _ => Err(self.error(at, format_args!("the file holds more than the limit of {MOST_VALUES} values"))),
+            ..=MAX_VALUES => Ok(()),
+            _ => Err(self.error(at, format_args!("the file holds more than the limit of {MAX_VALUES} values"))),
         }
     }
 

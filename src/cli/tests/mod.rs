@@ -1,0 +1,3 @@
+mod manual;
+mod output;
+mod selector;
