@@ -163,7 +163,9 @@ impl Watcher {
                 }
             };
             size = (size * PAGE_BYTES / reply.len().max(1)).clamp(1, MAX_PAGE_SIZE.min(size * 4));
-            let page: Page<T> = api::parse(&reply)?;
+            // A large page would keep the thread from renewing our leadership.
+            let parsed = tokio::task::spawn_blocking(move || api::parse(&reply)).await;
+            let page: Page<T> = parsed.map_err(|error| StoreError::Unavailable(error.to_string()))??;
             page.items.into_iter().for_each(&mut each);
             self.version = page.metadata.version();
             place = page.metadata.r#continue;
