@@ -2,36 +2,27 @@
 
 use std::sync::Arc;
 
-use super::term::Term;
+use super::context::LeaderContext;
 use crate::{
     lease::{Holder, HostRecord, Lease},
-    plan::Write,
+    plan::{CommitError, Write, WriteError},
     store::{Change, StoreError, StoreResult},
     telemetry::Service,
 };
 
-/// The write at which a commit stopped.
-#[derive(Debug)]
-pub struct Failure {
-    pub error: StoreError,
-    pub of_status: bool,
-    /// The store took the status and dropped what it records.
-    pub pruned: bool,
-}
-
 pub struct Writer<'a> {
-    term: &'a Term,
+    leader: &'a LeaderContext,
     /// What the replies showed, so that nobody has to wait for the watch.
     pub changes: Vec<Change>,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(term: &'a Term) -> Self {
-        Self { term, changes: Vec::new() }
+    pub fn new(leader: &'a LeaderContext) -> Self {
+        Self { leader, changes: Vec::new() }
     }
 
-    pub async fn commit(&mut self, mut lease: Arc<Lease>, writes: Vec<Write>) -> Result<(), Failure> {
-        let store = &self.term.services.store;
+    pub async fn commit(&mut self, mut lease: Arc<Lease>, writes: Vec<Write>) -> Result<(), CommitError> {
+        let store = &self.leader.services.store;
         for write in writes {
             let written = match &write {
                 Write::Status(status) => {
@@ -47,10 +38,10 @@ impl<'a> Writer<'a> {
                 Write::TakeRecord { record, from } => self.take_record(record, from).await,
                 Write::DeleteRecord(record) => self.delete_record(record).await,
             };
-            written.map_err(|error| Failure { error, of_status: matches!(write, Write::Status(_)), pruned: false })?;
+            let of_status = matches!(write, Write::Status(_));
+            written.map_err(|error| CommitError { error: write_error(error), of_status })?;
             if matches!(&write, Write::Status(status) if !lease.status.keeps_record_of(status)) {
-                let cause = "The store drops the job history or the conditions. An operator must correct the CRD.";
-                return Err(Failure { error: StoreError::Refused(cause.into()), of_status: true, pruned: true });
+                return Err(CommitError { error: WriteError::Pruned, of_status });
             }
         }
         Ok(())
@@ -63,10 +54,10 @@ impl<'a> Writer<'a> {
     }
 
     pub async fn call<T>(&self, operation: &'static str, call: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
-        if !self.term.mandate.holds() {
+        if !self.leader.leadership.holds() {
             return Err(StoreError::Unavailable("this daemon no longer leads".into()));
         }
-        self.term.services.call(Service::Store, operation, call).await
+        self.leader.services.call(Service::Store, operation, call).await
     }
 
     async fn note_lease(&mut self, lease: &mut Arc<Lease>, reply: StoreResult<Lease>) -> StoreResult<()> {
@@ -82,7 +73,7 @@ impl<'a> Writer<'a> {
             }
             Err(error) => {
                 if error == StoreError::Conflict
-                    && let Ok(Some(fresh)) = self.call("get", self.term.services.store.get(&lease.key)).await
+                    && let Ok(Some(fresh)) = self.call("get", self.leader.services.store.get(&lease.key)).await
                 {
                     self.changes.push(Change::Lease(Arc::new(fresh)));
                 }
@@ -98,24 +89,24 @@ impl<'a> Writer<'a> {
 
     /// The watch of leases may be behind that of records, so only a live read can say that a holder is gone.
     async fn confirm_gone(&self, holder: &Holder) -> StoreResult<()> {
-        let lease = self.call("get", self.term.services.store.get(&holder.key())).await?;
+        let lease = self.call("get", self.leader.services.store.get(&holder.key())).await?;
         if holder.is_alive_as(lease.as_ref()) { Err(StoreError::Conflict) } else { Ok(()) }
     }
 
     async fn put_record(&mut self, record: &HostRecord) -> StoreResult<()> {
-        let reply = self.call("record", self.term.services.store.put_record(record)).await;
+        let reply = self.call("record", self.leader.services.store.put_record(record)).await;
         self.note_record(record, reply.map(Some)).await
     }
 
     async fn delete_record(&mut self, record: &HostRecord) -> StoreResult<()> {
-        let reply = self.call("record", self.term.services.store.delete_record(record)).await;
+        let reply = self.call("record", self.leader.services.store.delete_record(record)).await;
         self.note_record(record, reply.map(|()| None)).await
     }
 
     async fn note_record(&mut self, record: &HostRecord, reply: StoreResult<Option<HostRecord>>) -> StoreResult<()> {
         let outcome = reply.as_ref().map(drop).map_err(Clone::clone);
         let stored = match reply {
-            Err(StoreError::Conflict) => self.call("get", self.term.services.store.get_record(&record.host)).await,
+            Err(StoreError::Conflict) => self.call("get", self.leader.services.store.get_record(&record.host)).await,
             reply => reply,
         };
         self.changes.extend(stored.ok().and_then(|stored| match stored {
@@ -123,5 +114,14 @@ impl<'a> Writer<'a> {
             None => Some(Change::RecordGone { host: record.host.clone(), version: record.version? }),
         }));
         outcome
+    }
+}
+
+fn write_error(error: StoreError) -> WriteError {
+    match error {
+        StoreError::Conflict => WriteError::Conflict,
+        StoreError::Refused(cause) => WriteError::Refused(cause),
+        StoreError::Unavailable(cause) => WriteError::Unanswered(cause),
+        other => WriteError::Other(other.to_string()),
     }
 }

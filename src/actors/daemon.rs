@@ -4,18 +4,19 @@ use std::{cell::RefCell, collections::HashSet, rc::Rc, sync::Arc, time::Duration
 
 use anyhow::{Context, bail};
 use tokio::{sync::watch, task::spawn_blocking, time::sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     engine::Engine,
     services::{Services, Settings},
-    tasks::Task,
+    tasks::spawn,
 };
 use crate::{
     aap::{self, Aap},
+    bmc,
     config::{Config, Host},
-    redfish::{self, Bmcs},
     store::{self, LeaseStore, StateDir},
-    telemetry::{Board, Metrics},
+    telemetry::{Metrics, SharedFleetView},
 };
 
 const SECRETS_POLL: Duration = Duration::from_secs(2);
@@ -25,31 +26,31 @@ pub struct Daemon {
     engine: Engine,
     services: Rc<Services>,
     config: Rc<RefCell<Config>>,
-    _secrets: Task,
+    _secrets: AbortOnDropHandle<()>,
     _state_dir: StateDir,
 }
 
 impl Daemon {
-    /// Returns at once, even if the API server is down. `board` shows when it leads.
-    pub async fn start(config: Config, board: Board, metrics: Metrics) -> anyhow::Result<Self> {
+    /// Returns at once, even if the API server is down. `view` shows when it leads.
+    pub async fn start(config: Config, view: SharedFleetView, metrics: Metrics) -> anyhow::Result<Self> {
         let state_dir = StateDir::lock(&config)?;
-        let bmcs = redfish::Client::new(config.policy.retry);
+        let bmcs = bmc::connect(&config);
         bmcs.reconfigure(&config.hosts, config.policy.retry).await;
         let settings = Settings { policy: config.policy.clone(), hosts: config.hosts.clone(), rechecks: 0 };
         let services = Rc::new(Services {
             store: store::open_or_create(&config).await?,
-            bmcs: Arc::new(bmcs),
+            bmcs,
             aap: RefCell::new(aap_client(&config)?),
             clock: jiff::Timestamp::now,
             settings: watch::Sender::new(settings),
             metrics,
-            board,
+            view,
         });
         publish(&services, &config);
         let config = Rc::new(RefCell::new(config));
         Ok(Self {
             engine: Engine::start(services.clone(), state_dir.identity().to_owned()),
-            _secrets: Task::spawn(follow_secrets(services.clone(), config.clone())),
+            _secrets: spawn(follow_secrets(services.clone(), config.clone())),
             services,
             config,
             _state_dir: state_dir,
@@ -120,7 +121,7 @@ fn publish(services: &Services, config: &Config) {
         (settings.policy, settings.hosts) = (config.policy.clone(), config.hosts.clone());
         settings.rechecks += 1;
     });
-    let mut fleet = services.board.edit();
+    let mut fleet = services.view.edit();
     (fleet.policy, fleet.hosts) = (config.policy.clone(), config.hosts.clone());
 }
 

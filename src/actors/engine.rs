@@ -1,47 +1,46 @@
 //! Stands for election, and runs the actors for as long as this daemon leads.
 
-use std::{cell::RefCell, rc::Rc, time::Duration};
+use std::{rc::Rc, time::Duration};
 
-use actix::Addr;
 use futures::{
     FutureExt,
     future::{Shared, join, join3},
 };
 use tokio::sync::{oneshot, watch};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
+    context::{LeaderContext, Leadership},
     events::Events,
     job_watcher::JobWatcher,
+    messages::Ping,
     services::Services,
-    supervisor::{Ping, Supervisor},
-    tasks::{Task, supervise},
-    term::{Mandate, Term},
+    supervisor::{Supervisor, SupervisorAddr},
+    tasks::{spawn, supervise},
 };
-use crate::{store::Standing, telemetry::Role};
+use crate::{store::LeaderState, telemetry::Role};
 
 const PING_LIMIT: Duration = Duration::from_secs(10);
 
-/// The supervisor's address while we lead.
-pub type Seat = Rc<RefCell<Option<Addr<Supervisor>>>>;
 type Stop = Shared<oneshot::Receiver<()>>;
 
 /// Dropping it is as abrupt as a crash.
 pub struct Engine {
-    task: Task,
+    task: AbortOnDropHandle<()>,
     stop: oneshot::Sender<()>,
-    seat: Seat,
+    supervisor_addr: SupervisorAddr,
 }
 
 impl Engine {
     pub fn start(services: Rc<Services>, identity: String) -> Self {
         let (stop, stopped) = oneshot::channel();
-        let seat = Seat::default();
-        Self { task: Task::spawn(run(services, identity, seat.clone(), stopped.shared())), stop, seat }
+        let supervisor_addr = SupervisorAddr::default();
+        Self { task: spawn(run(services, identity, supervisor_addr.clone(), stopped.shared())), stop, supervisor_addr }
     }
 
     /// Whether the supervisor, if we have one, gets round to its mail.
     pub async fn answers(&self) -> bool {
-        let supervisor = self.seat.borrow().clone();
+        let supervisor = self.supervisor_addr.borrow().clone();
         match supervisor {
             Some(supervisor) => supervisor.send(Ping).timeout(PING_LIMIT).await.is_ok(),
             None => !self.task.is_finished(),
@@ -51,21 +50,21 @@ impl Engine {
     /// Finishes the calls in flight, logs out of the BMCs and resigns.
     pub async fn stop(self) {
         drop(self.stop);
-        self.task.await;
+        let _ = self.task.await;
     }
 }
 
-async fn run(services: Rc<Services>, identity: String, seat: Seat, stop: Stop) {
-    let (announce, mut standing) = watch::channel(Standing::default());
+async fn run(services: Rc<Services>, identity: String, supervisor_addr: SupervisorAddr, stop: Stop) {
+    let (announce, mut state) = watch::channel(LeaderState::default());
     let (resign, resigned) = oneshot::channel();
     let terms = async {
         loop {
-            let mandate = tokio::select! {
+            let leadership = tokio::select! {
                 biased;
                 _ = stop.clone() => break,
-                mandate = await_mandate(&services, &mut standing) => mandate,
+                leadership = await_leadership(&services, &mut state) => leadership,
             };
-            lead(&services, mandate, &seat, stop.clone()).await;
+            lead(&services, leadership, &supervisor_addr, stop.clone()).await;
         }
         services.bmcs.log_out().await;
         drop(resign);
@@ -73,39 +72,39 @@ async fn run(services: Rc<Services>, identity: String, seat: Seat, stop: Stop) {
     join(services.store.run_election(&identity, announce, resigned), terms).await;
 }
 
-async fn await_mandate(services: &Services, standing: &mut watch::Receiver<Standing>) -> Mandate {
+async fn await_leadership(services: &Services, state: &mut watch::Receiver<LeaderState>) -> Leadership {
     loop {
-        let standby = *standing.borrow_and_update() == Standing::Standby;
-        if let Some(mandate) = Mandate::of(standing) {
-            return mandate;
+        let standby = *state.borrow_and_update() == LeaderState::Standby;
+        if let Some(leadership) = Leadership::of(state) {
+            return leadership;
         }
-        services.board.edit().role = if standby { Role::Standby } else { Role::Connecting };
+        services.view.edit().role = if standby { Role::Standby } else { Role::Connecting };
         if standby {
             // A BMC has few sessions, and the leader needs one.
             services.bmcs.log_out().await;
         }
-        if standing.changed().await.is_err() {
+        if state.changed().await.is_err() {
             std::future::pending::<()>().await;
         }
     }
 }
 
-async fn lead(services: &Rc<Services>, mandate: Mandate, seat: &Seat, stop: Stop) {
+async fn lead(services: &Rc<Services>, leadership: Leadership, supervisor_addr: &SupervisorAddr, stop: Stop) {
     let (events, outbox) = Events::new();
-    let term = Rc::new(Term::new(services.clone(), mandate.clone(), events));
+    let leader = Rc::new(LeaderContext::new(services.clone(), leadership.clone(), events));
     let actors = join3(
-        supervise(services, "supervisor", || Supervisor::new(term.clone(), seat.clone())),
-        supervise(services, "job watcher", || JobWatcher::new(term.clone())),
-        outbox.publish(&term),
+        supervise(services, "supervisor", || Supervisor::new(leader.clone(), supervisor_addr.clone())),
+        supervise(services, "job watcher", || JobWatcher::new(leader.clone())),
+        outbox.publish(services, &leader.write_limiter),
     );
     tokio::select! {
         biased;
-        () = mandate.lapse() => tracing::warn!("no longer leading; every action has stopped"),
-        () = stop.then(|_| term.drain()) => {}
+        () = leadership.lapse() => tracing::warn!("no longer leading; every action has stopped"),
+        () = stop.then(|_| leader.drain()) => {}
         _ = actors => {}
     }
-    seat.take();
-    let mut fleet = services.board.edit();
+    supervisor_addr.take();
+    let mut fleet = services.view.edit();
     (fleet.role, fleet.guard_tripped) = (Role::Connecting, false);
     fleet.leases.clear();
 }

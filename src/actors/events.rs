@@ -2,49 +2,44 @@
 
 use futures::StreamExt;
 use tokio::sync::mpsc;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{
-    slots::Rank,
-    term::{Busy, Term},
+    services::Services,
+    write_limiter::{Priority, WriteLimiter},
 };
-use crate::{fault::Reason, lease::Lease, store::Event, telemetry::Service};
+use crate::{store::Event, telemetry::Service};
 
 /// Room for every Event of a rollout to 10,000 hosts.
-const QUEUE_LIMIT: usize = 65_536;
+const MAX_QUEUED: usize = 65_536;
 const IN_FLIGHT: usize = 4;
 
-pub struct Events(mpsc::Sender<(Event, Busy)>);
-pub struct Outbox(mpsc::Receiver<(Event, Busy)>);
+pub struct Events(mpsc::Sender<(Event, TaskTrackerToken)>);
+pub struct Outbox(mpsc::Receiver<(Event, TaskTrackerToken)>);
 
 impl Events {
     pub fn new() -> (Self, Outbox) {
-        let (sender, receiver) = mpsc::channel(QUEUE_LIMIT);
+        let (sender, receiver) = mpsc::channel(MAX_QUEUED);
         (Self(sender), Outbox(receiver))
     }
 
     pub fn waiting(&self) -> usize {
-        QUEUE_LIMIT - self.0.capacity()
+        MAX_QUEUED - self.0.capacity()
     }
-}
 
-impl Term {
-    pub fn record_event(&self, lease: &Lease, reason: Reason, message: &str, warning: bool) {
-        let (key, uid, message) = (lease.key.clone(), lease.meta.uid.clone(), message.to_owned());
-        let event = Event { key, uid, reason, message, warning, at: self.services.now() };
-        if self.events.0.try_send((event, self.busy())).is_err() {
-            self.services.metrics.event_dropped();
-        }
+    /// Returns false if the queue is full.
+    pub fn push(&self, event: Event, in_flight: TaskTrackerToken) -> bool {
+        self.0.try_send((event, in_flight)).is_ok()
     }
 }
 
 impl Outbox {
     /// Each Event is tried once: the status says the same, and the log has it too.
-    pub async fn publish(mut self, term: &Term) {
-        let services = &term.services;
+    pub async fn publish(mut self, services: &Services, write_limiter: &WriteLimiter) {
         let events = futures::stream::poll_fn(|context| self.0.poll_recv(context));
-        let publishing = events.for_each_concurrent(IN_FLIGHT, async |(event, _busy)| {
-            // A slow Event must not hold a slot, so it only waits until one is to spare.
-            drop(term.slots.take(Rank::Event).await);
+        let publishing = events.for_each_concurrent(IN_FLIGHT, async |(event, _in_flight)| {
+            // A slow Event must not hold a permit, so it only waits until one is to spare.
+            drop(write_limiter.take(Priority::Event).await);
             if let Err(error) = services.call(Service::Store, "event", services.store.publish(&event)).await {
                 services.metrics.event_dropped();
                 tracing::debug!(lease = %event.key, %error, "cannot record an Event");

@@ -7,16 +7,16 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::{
     aap::Aap,
+    bmc::Bmcs,
     config::{HostList, Policy},
     fault::{Delivery, Fault, Reason},
-    redfish::Bmcs,
     retry,
     store::{LeaseStore, StoreError},
-    telemetry::{Board, Metrics, Service},
+    telemetry::{Metrics, Service, SharedFleetView},
 };
 
 /// A step of the wall clock delays a timer by no more than this.
-const LONGEST_SLEEP: Duration = Duration::from_mins(10);
+const MAX_SLEEP: Duration = Duration::from_mins(10);
 /// Timers that are at least this far off fire together, since work done in batches takes less CPU.
 const LONG_SLEEP: Duration = Duration::from_secs(5);
 const BATCH_MILLISECONDS: i64 = 250;
@@ -29,7 +29,7 @@ pub struct Services {
     pub clock: fn() -> Timestamp,
     pub settings: watch::Sender<Settings>,
     pub metrics: Metrics,
-    pub board: Board,
+    pub view: SharedFleetView,
 }
 
 #[derive(Clone)]
@@ -53,7 +53,7 @@ impl Services {
         if left >= LONG_SLEEP {
             left += Duration::from_millis((-time.as_millisecond()).rem_euclid(BATCH_MILLISECONDS).unsigned_abs());
         }
-        tokio::time::sleep(left.clamp(Duration::from_millis(1), LONGEST_SLEEP))
+        tokio::time::sleep(left.clamp(Duration::from_millis(1), MAX_SLEEP))
     }
 
     pub fn policy(&self) -> Arc<Policy> {

@@ -1,55 +1,27 @@
 //! Work that ends with its owner, and actors that outlive their panics.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    pin::Pin,
-    task::{self, Poll},
-};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, WrapFuture};
 use futures::{
     FutureExt,
     future::{AbortHandle, abortable},
 };
-use tokio::{
-    task::JoinHandle,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::services::Services;
 
-/// A task on this thread that is cancelled when dropped. It yields `None` if it panicked.
-pub struct Task<T = ()>(JoinHandle<T>);
-
-impl<T: 'static> Task<T> {
-    pub fn spawn(work: impl Future<Output = T> + 'static) -> Self {
-        Self(actix::spawn(work))
-    }
-
-    pub fn is_finished(&self) -> bool {
-        self.0.is_finished()
-    }
-}
-
-impl<T> Future for Task<T> {
-    type Output = Option<T>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
-        self.0.poll_unpin(context).map(Result::ok)
-    }
-}
-
-impl<T> Drop for Task<T> {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
+/// Starts a task on this thread.
+pub fn spawn<T: 'static>(work: impl Future<Output = T> + 'static) -> AbortOnDropHandle<T> {
+    AbortOnDropHandle::new(actix::spawn(work))
 }
 
 /// A future that an actor awaits while it goes on handling messages. Once this is dropped, its result never arrives,
 /// which actix's own `cancel_future` does not promise.
-pub struct Errand(AbortHandle);
+pub struct ScopedFuture(AbortHandle);
 
-impl Errand {
+impl ScopedFuture {
     pub fn new<A: Actor<Context = Context<A>>, T>(
         context: &mut Context<A>,
         actor: &A,
@@ -66,7 +38,7 @@ impl Errand {
     }
 }
 
-impl Drop for Errand {
+impl Drop for ScopedFuture {
     fn drop(&mut self) {
         self.0.abort();
     }

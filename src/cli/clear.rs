@@ -80,7 +80,7 @@ async fn without_a_record(store: &dyn LeaseStore, ids: &[&str]) -> anyhow::Resul
     let mut holder = None;
     for lease in store.list().await?.leases.into_iter().filter(|lease| !lease.is_released()) {
         let (key, names_it) = (sanitize(&lease.key.to_string()), ids.contains(&&*lease.spec.host_id));
-        let worked_on = Operation::of(&lease.status).ok().flatten().unwrap_or_default().host;
+        let worked_on = Operation::of(&lease.status).ok().flatten().unwrap_or_default().claim.host;
         match lease.status.latest_job() {
             None => {}
             Some(job) if (job.kind, job.state) == (JobType::Deprovision, JobState::Succeeded) => {}
@@ -117,5 +117,9 @@ async fn read_holder(config: &Config, store: &dyn LeaseStore, holder: &Holder) -
 async fn clear_guard(store: &dyn LeaseStore) -> anyhow::Result<&'static str> {
     let guard = store.get_guard().await?;
     store.put_guard(&Guard { version: guard.version, ..Guard::default() }).await?;
-    Ok(if guard.tripped { "the guard is open again, with a fresh count" } else { "the guard was open; its count starts afresh" })
+    Ok(if guard.tripped {
+        "the guard is open again, with a fresh count"
+    } else {
+        "the guard was open; its count starts afresh"
+    })
 }

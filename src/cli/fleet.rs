@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use crate::{
     config::Config,
-    plan::Ledger,
+    plan::FleetIndex,
     store::{LeaseStore, Snapshot},
 };
 
-pub fn index(config: &Config, store: &dyn LeaseStore, snapshot: Snapshot) -> Ledger {
-    let mut index = Ledger::new(config.policy.clone(), config.hosts.clone(), store.kind(), store.namespaces());
+pub fn index(config: &Config, store: &dyn LeaseStore, snapshot: Snapshot) -> FleetIndex {
+    let mut index = FleetIndex::new(config.policy.clone(), config.hosts.clone(), store.kind(), store.namespaces());
     snapshot.leases.into_iter().for_each(|lease| index.put_lease(Arc::new(lease)));
     snapshot.records.into_iter().for_each(|record| index.put_record(record));
     index.take_changed();

@@ -1,4 +1,4 @@
-//! `plan`: the real `decide` with the real read-only checks, and writes that stay in memory.
+//! `plan`: the real driver with the real read-only checks, and writes that stay in memory.
 
 use std::{process::ExitCode, sync::Arc};
 
@@ -7,23 +7,23 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 
 use super::{
-    ConfigArg,
+    ConfigArg, fleet,
     output::{self, Table, Tone},
 };
 use crate::{
     aap::{self, Aap},
+    bmc::{self, Bmcs},
     config::Policy,
     fault::Fault,
     host::Reading,
     lease::{Edit, Lease},
-    plan::{self, Action, Claim, Ledger, Observation, Observations, Situation, Tenure, Turn, Wants, Write},
-    redfish::{self, Bmcs},
+    plan::{self, Action, Admission, AfterCommit, Backoff, Claim, Driver, HostBinding, Observation, Probes, Write},
     retry, store,
 };
 
-const SIDE_BY_SIDE: usize = 256;
+const MAX_CONCURRENT_PREVIEWS: usize = 256;
 /// Several times what the longest way to an action takes.
-const MOST_STEPS: usize = 64;
+const MAX_STEPS: usize = 64;
 
 /// Name the first launch, cancel or reset that `run` would make for each lease
 ///
@@ -41,15 +41,15 @@ pub struct Args {
 /// What every preview reads.
 struct World<'a> {
     policy: &'a Policy,
-    bmcs: redfish::Client,
+    bmcs: Arc<dyn Bmcs>,
     aap: Option<aap::Client>,
     guard_tripped: bool,
 }
 
 struct Preview {
     lease: Lease,
-    tenure: Tenure,
-    seen: Observations,
+    binding: HostBinding,
+    driver: Driver,
     /// The clock stands still, so that no reading grows old.
     now: Timestamp,
     reading: Option<Result<Reading, Fault>>,
@@ -61,21 +61,19 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let store = store::open(&config).await?;
     let snapshot = store.list().await.context("cannot list the leases")?;
     let aap = config.aap.as_ref().map(aap::Client::new).transpose().map_err(|fault| anyhow::anyhow!("{fault}"))?;
-    let bmcs = redfish::Client::new(config.policy.retry);
+    let bmcs = bmc::connect(&config);
     bmcs.reconfigure(&config.hosts, config.policy.retry).await;
     let world = World { policy: &config.policy, bmcs, aap, guard_tripped: snapshot.guard.tripped };
 
-    let mut ledger = Ledger::new(config.policy.clone(), config.hosts.clone(), store.kind(), store.namespaces());
-    snapshot.leases.into_iter().for_each(|lease| ledger.put_lease(Arc::new(lease)));
-    snapshot.records.into_iter().for_each(|record| ledger.put_record(record));
-    let keys = ledger.take_changed();
-    let leases = keys.iter().filter_map(|key| ledger.lease(key)).map(|lease| (lease, ledger.tenure(lease)));
+    let fleet = fleet::index(&config, &*store, snapshot);
+    let leases = fleet.leases().map(|lease| (lease, fleet.binding(lease)));
     let (ours, others): (Vec<_>, Vec<_>) =
-        leases.partition(|(lease, tenure)| plan::is_managed(lease, tenure, world.policy));
+        leases.partition(|(lease, binding)| plan::ownership(lease, binding, world.policy).is_ours());
 
     let progress = output::progress("Checking", ours.len());
-    let previews = stream::iter(ours).map(|(lease, tenure)| Preview::new(lease, tenure).run(&world));
-    let mut previews: Vec<_> = previews.buffer_unordered(SIDE_BY_SIDE).inspect(|_| progress.inc(1)).collect().await;
+    let previews = stream::iter(ours).map(|(lease, binding)| Preview::new(lease, binding).run(&world));
+    let mut previews: Vec<_> =
+        previews.buffer_unordered(MAX_CONCURRENT_PREVIEWS).inspect(|_| progress.inc(1)).collect().await;
     drop(progress);
     previews.sort_by(|a, b| a.lease.key.cmp(&b.lease.key));
 
@@ -101,28 +99,31 @@ fn summary(previews: &[Preview], others: usize) -> String {
 }
 
 impl Preview {
-    fn new(lease: &Lease, tenure: Tenure) -> Self {
-        let (seen, now) = (Observations::default(), Timestamp::now());
-        Self { lease: lease.clone(), tenure, seen, now, reading: None, action: None }
+    fn new(lease: &Lease, binding: HostBinding) -> Self {
+        let (driver, now) = (Driver::default(), Timestamp::now());
+        Self { lease: lease.clone(), binding, driver, now, reading: None, action: None }
     }
 
     async fn run(mut self, world: &World<'_>) -> Self {
-        let mut served = Wants::default();
-        for _ in 0..MOST_STEPS {
-            let Self { lease, tenure, seen, now, .. } = &self;
-            let decision = plan::decide(Situation { lease, tenure, seen, policy: world.policy, now: *now, nonce: 0 });
-            if decision.writes.is_empty() && decision.wants == served {
+        let mut served = Probes::default();
+        let backoff = Backoff { now: self.now, retry: &world.policy.retry, delay: retry::delay };
+        for _ in 0..MAX_STEPS {
+            let step = self.driver.step(&self.lease, &self.binding, world.policy, self.now, 0);
+            if let Some(commit) = step.commit {
+                commit.writes.iter().for_each(|write| self.pretend(write.clone()));
+                if let AfterCommit::Stored { action: Some(action), .. } =
+                    self.driver.committed(commit, Ok(()), &backoff)
+                {
+                    self.action = Some(action);
+                    break;
+                }
+            } else if step.probes == served {
                 break;
             }
-            decision.writes.into_iter().for_each(|write| self.pretend(write));
-            self.action = decision.action;
-            if self.action.is_some() {
-                break;
-            }
-            if decision.wants != served {
-                served = decision.wants;
+            if step.probes != served {
+                served = step.probes;
                 for observation in self.observe(&served, world).await {
-                    self.seen.note(observation, self.now, &world.policy.retry, retry::delay);
+                    self.driver.observe(observation, &backoff);
                 }
             }
         }
@@ -134,30 +135,31 @@ impl Preview {
             Write::Status(status) => self.lease.status = status,
             Write::Edit(edit) => {
                 if matches!(edit, Edit::Assign { .. }) {
-                    (self.tenure.allocating, self.tenure.blanked) = (false, false);
+                    (self.binding.allocating, self.binding.blanked) = (false, false);
                 }
                 self.lease = self.lease.edited(&edit);
             }
-            Write::PutRecord(record) | Write::TakeRecord { record, .. } => self.tenure.claim = Claim::Ours(record),
-            Write::DeleteRecord(_) => self.tenure.stray = None,
+            Write::PutRecord(record) | Write::TakeRecord { record, .. } => self.binding.claim = Claim::Ours(record),
+            Write::DeleteRecord(_) => self.binding.stale_claim = None,
         }
     }
 
-    async fn observe(&mut self, wants: &Wants, world: &World<'_>) -> Vec<Observation> {
-        let turn =
-            |need: plan::Need| (need, if need.disrupts && world.guard_tripped { Turn::Held } else { Turn::Granted });
-        let mut observations = vec![Observation::Turn(wants.turn.map(turn))];
-        if let Some((epoch, host)) = wants.read_bmc.zip(self.tenure.entry.as_ref()) {
+    async fn observe(&mut self, probes: &Probes, world: &World<'_>) -> Vec<Observation> {
+        let admission = |need: plan::AdmissionRequest| {
+            (need, if need.disrupts && world.guard_tripped { Admission::Held } else { Admission::Granted })
+        };
+        let mut observations = vec![Observation::Admission(probes.admission.map(admission))];
+        if let Some((key, host)) = probes.read_bmc.zip(self.binding.entry.as_ref()) {
             if self.reading.is_none() {
                 self.reading = Some(world.bmcs.inspect(host).await.reading);
             }
-            observations.extend(self.reading.clone().map(|reading| Observation::Read(epoch, reading)));
+            observations.extend(self.reading.clone().map(|reading| Observation::Read(key, reading)));
         }
         let Some(aap) = &world.aap else { return observations };
-        if let Some((epoch, name)) = &wants.check_template {
-            observations.push(Observation::Template(*epoch, aap.template(name).await));
+        if let Some((key, name)) = &probes.check_template {
+            observations.push(Observation::Template(*key, aap.template(name).await));
         }
-        if let Some(id) = wants.poll {
+        if let Some(id) = probes.poll {
             match aap.poll(&[id]).await {
                 Ok(jobs) => {
                     observations.extend(jobs.into_iter().map(|report| Observation::Job { report, last_listed: None }))
@@ -165,7 +167,7 @@ impl Preview {
                 Err(fault) => observations.push(Observation::JobsUnavailable(fault)),
             }
         }
-        for search in &wants.searches {
+        for search in &probes.searches {
             observations.push(aap.search(search.template, search.floor).await.map_or_else(
                 Observation::JobsUnavailable,
                 |found| {
@@ -205,6 +207,6 @@ impl Preview {
         };
         let why = self.problem().map_or((why, Tone::Plain), |problem| (problem, Tone::Bad));
         let tone = if self.action.is_some() { Tone::Busy } else { Tone::Plain };
-        [(self.lease.key.to_string(), Tone::Plain), (self.tenure.host_id.clone(), Tone::Plain), (action, tone), why]
+        [(self.lease.key.to_string(), Tone::Plain), (self.binding.host_id.clone(), Tone::Plain), (action, tone), why]
     }
 }

@@ -81,10 +81,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let index = snapshot.ok().map(|snapshot| fleet::index(&config, &*store, snapshot));
     let objection = |lease: &Lease| {
-        let tenure = index.as_ref()?.tenure(lease);
-        match plan::is_managed(lease, &tenure, &config.policy) {
+        let binding = index.as_ref()?.binding(lease);
+        match plan::ownership(lease, &binding, &config.policy).is_ours() {
             false => Some("no daemon with this configuration manages the lease"),
-            true => plan::objection(lease, &tenure, &config.policy, args.value),
+            true => plan::objection(lease, &binding, &config.policy, args.value),
         }
     };
     for (key, why) in leases.iter().filter_map(|lease| Some((&lease.key, objection(lease)?))) {

@@ -45,7 +45,9 @@ pub fn decode(bytes: &[u8]) -> io::Result<String> {
     let (text, encoding, malformed) = unmarked.decode(bytes);
     if let Some(offset) = text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
         let (line, name) = (text[..offset].matches('\n').count() + 1, encoding.name());
-        return Err(io::Error::other(format!("line {line} is not {name} text; save it as UTF-8, or a workbook as CSV")));
+        return Err(io::Error::other(format!(
+            "line {line} is not {name} text; save it as UTF-8, or a workbook as CSV"
+        )));
     }
     // DOS tools end a file with Ctrl-Z, and a second conversion to Windows line ends doubles the carriage return.
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');

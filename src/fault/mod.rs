@@ -29,7 +29,7 @@ impl Fault {
 
     /// Whether it may pass without anyone acting.
     pub fn is_transient(&self) -> bool {
-        matches!(self.reason, Reason::BmcUnreachable | Reason::AapUnreachable)
+        self.reason.rules().transient
     }
 }
 

@@ -55,3 +55,33 @@ pub enum Reason {
     /// On Events only: a request that did not apply.
     RequestIgnored,
 }
+
+/// What follows from a reason.
+pub struct Rules {
+    /// A fault with this reason may pass without anyone acting, so it is retried with a backoff.
+    pub transient: bool,
+    /// A lease that shows it still follows its active job, which so counts towards `aap.max_running`.
+    pub follows_jobs: bool,
+    /// It stays on show while the checks behind it are made again.
+    pub persists_while_pending: bool,
+}
+
+impl Reason {
+    /// It has no default, so that a new reason has to answer for itself.
+    pub fn rules(self) -> Rules {
+        use Reason::*;
+        let rules = Rules { transient: false, follows_jobs: true, persists_while_pending: false };
+        match self {
+            Paused | UnknownHost | HostConflict | HostChanged | NeedsDecision | RecordUnreadable => {
+                Rules { follows_jobs: false, ..rules }
+            }
+            BmcUnreachable | AapUnreachable => Rules { transient: true, persists_while_pending: true, ..rules },
+            BmcAuthFailed | BmcUntrusted | BmcUnsupported | IdentityMismatch | AapAuthFailed | TemplateNotFound
+            | TemplateUnusable | TemplateFailed | PoweringOn | PoweringOff | PowerTimeout | PowerFlapping
+            | Restarting | Queued | Held | TooManyLaunches => Rules { persists_while_pending: true, ..rules },
+            Ready | NotAuthoritative | FinalizerFailed | Preflight | AapNotConfigured | InvalidSpec | Provisioning
+            | LaunchUnconfirmed | CancelIgnored | Deprovisioning | Releasing | Allocating | NoFreeHost
+            | RequestIgnored => rules,
+        }
+    }
+}

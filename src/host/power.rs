@@ -13,6 +13,18 @@ pub enum PowerState {
     Unsettled,
 }
 
+impl PowerState {
+    pub fn is_settled(self) -> bool {
+        matches!(self, Self::On | Self::Off)
+    }
+}
+
+impl From<bool> for PowerState {
+    fn from(on: bool) -> Self {
+        if on { Self::On } else { Self::Off }
+    }
+}
+
 /// One fresh read of a system.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reading {

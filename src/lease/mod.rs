@@ -9,7 +9,10 @@ mod status;
 mod version;
 
 pub use kind::{API_GROUP, API_VERSION, Kind};
-pub use operation::{Cancel, CancelCause, IgnoredRequest, Launch, Operation, Order, Reset, Restart, RestartStep};
+pub use operation::{
+    Cancel, CancelCause, ClaimMemory, IgnoredRequest, JobMemory, Launch, Operation, PendingJob, RequestMemory,
+    UnreadableOperation,
+};
 pub use record::{Guard, Holder, HostRecord};
 pub use resource::{Edit, Lease, LeaseKey, Meta, PAUSED_ANNOTATION, REQUEST_ANNOTATION, Request, Spec, Version};
 pub use status::{Condition, ConditionType, Headline, Job, JobState, JobType, Phase, Status, Truth};

@@ -4,51 +4,66 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{ConditionType, Request, Status};
-use crate::host::ResetKind;
+use crate::host::{PowerMemory, is_default};
 
 const FORMAT: u32 = 1;
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
+/// Stored as one flat object. Statuses are compared as text, so a change in the order of fields rewrites every lease.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Operation {
+    #[serde(flatten)]
+    pub claim: ClaimMemory,
+    #[serde(flatten)]
+    pub jobs: JobMemory,
+    #[serde(flatten)]
+    pub power: PowerMemory,
+    #[serde(flatten)]
+    pub requests: RequestMemory,
 }
 
+/// Whose lease it is, and what is known of its host.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Operation {
+pub struct ClaimMemory {
     /// The host class of the daemon that manages the lease. Empty once it has stood down.
-    #[serde(skip_serializing_if = "is_default")]
-    pub owner: String,
+    #[serde(rename = "owner", skip_serializing_if = "is_default")]
+    pub owner_class: String,
     /// The lease that this was written for. A copy that is restored from a backup has another uid.
-    #[serde(skip_serializing_if = "is_default")]
-    pub uid: String,
+    #[serde(rename = "uid", skip_serializing_if = "is_default")]
+    pub lease_uid: String,
     /// We have known the lease since before it had a finalizer, and it has had no job yet.
-    #[serde(skip_serializing_if = "is_default")]
-    pub fresh: bool,
+    #[serde(rename = "fresh", skip_serializing_if = "is_default")]
+    pub known_from_birth: bool,
     /// The host that the status and the power fields are about.
     #[serde(skip_serializing_if = "is_default")]
     pub host: String,
     /// A digest of the host list entry that last passed preflight.
-    #[serde(skip_serializing_if = "is_default")]
-    pub entry: String,
+    #[serde(rename = "entry", skip_serializing_if = "is_default")]
+    pub checked_entry: String,
     /// The config version of the latest job that we launched or took over.
-    #[serde(skip_serializing_if = "is_default")]
-    pub vouched: String,
+    #[serde(rename = "vouched", skip_serializing_if = "is_default")]
+    pub accepted_version: String,
     /// We chose the lease's host ourselves.
-    #[serde(skip_serializing_if = "is_default")]
-    pub allocated: bool,
+    #[serde(rename = "allocated", skip_serializing_if = "is_default")]
+    pub self_allocated: bool,
     /// When the BMC last answered, it showed a machine that is not this lease's.
     #[serde(skip_serializing_if = "is_default")]
     pub wrong_machine: bool,
     /// The lease has been seen without a `hostType`.
     #[serde(skip_serializing_if = "is_default")]
     pub untyped: bool,
+}
 
+/// What the job history does not say.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct JobMemory {
     /// The latest intent. It stays after an intent that came to nothing, as proof that there was one.
     #[serde(skip_serializing_if = "is_default")]
     pub launch: Option<Launch>,
     /// Launches whose outcome was once unknown, and which may yet produce a second job.
-    #[serde(skip_serializing_if = "is_default")]
-    pub doubtful: Vec<Launch>,
+    #[serde(rename = "doubtful", skip_serializing_if = "is_default")]
+    pub unconfirmed: Vec<Launch>,
     #[serde(skip_serializing_if = "is_default")]
     pub cancel: Option<Cancel>,
     /// Jobs of the latest job's type and config version since the last fresh start.
@@ -58,8 +73,8 @@ pub struct Operation {
     #[serde(skip_serializing_if = "is_default")]
     pub failed_at: Option<Timestamp>,
     /// We cannot learn how the latest job ended.
-    #[serde(skip_serializing_if = "is_default")]
-    pub lost: bool,
+    #[serde(rename = "lost", skip_serializing_if = "is_default")]
+    pub outcome_unknown: bool,
     /// When the provision jobs of the last hour were launched.
     #[serde(skip_serializing_if = "is_default")]
     pub provisions: Vec<Timestamp>,
@@ -69,38 +84,35 @@ pub struct Operation {
     /// The host has another lease's data, which no job of this lease has overwritten yet.
     #[serde(skip_serializing_if = "is_default")]
     pub foreign_data: bool,
+}
 
-    /// The reset that has not yet been seen to land.
-    #[serde(skip_serializing_if = "is_default")]
-    pub reset: Option<Reset>,
-    /// Resets in a row that did not land in time.
-    #[serde(skip_serializing_if = "is_default")]
-    pub timeouts: u32,
-    #[serde(skip_serializing_if = "is_default")]
-    pub restart: Option<Restart>,
-    /// When the power state drifted in the hour before the latest drift.
-    #[serde(skip_serializing_if = "is_default")]
-    pub drifts: Vec<Timestamp>,
-    /// Drift is left alone until then.
-    #[serde(skip_serializing_if = "is_default")]
-    pub flapping_until: Option<Timestamp>,
-    /// The last `restartTrigger` that we dealt with, in case the status loses its copy.
-    #[serde(skip_serializing_if = "is_default")]
-    pub trigger: Option<i64>,
-
+/// What people have asked for. An older daemon takes a new kind of request here for damage.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RequestMemory {
     /// Recorded, and to take effect once its annotation is gone.
-    #[serde(skip_serializing_if = "is_default")]
-    pub request: Option<Request>,
+    #[serde(rename = "request", skip_serializing_if = "is_default")]
+    pub received: Option<Request>,
     /// A request that is waiting for its job.
-    #[serde(skip_serializing_if = "is_default")]
-    pub order: Option<Order>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub approved: bool,
+    #[serde(rename = "order", skip_serializing_if = "is_default")]
+    pub pending_job: Option<PendingJob>,
+    #[serde(rename = "approved", skip_serializing_if = "is_default")]
+    pub guard_waived: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub abandoned: bool,
-
     #[serde(skip_serializing_if = "is_default")]
     pub ignored: Option<IgnoredRequest>,
+}
+
+impl RequestMemory {
+    pub fn pending(&self) -> Option<Request> {
+        self.pending_job.as_ref().map(|pending| pending.request)
+    }
+
+    /// Whether a person has said what to do with a host whose past is unclear.
+    pub fn is_decided(&self) -> bool {
+        matches!(self.pending(), Some(Request::Adopt | Request::Reprovision))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -115,8 +127,8 @@ pub struct Launch {
     pub config_version: String,
     pub at: Timestamp,
     /// It is known to have made no job so far.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub void: bool,
+    #[serde(rename = "void", default, skip_serializing_if = "is_default")]
+    pub no_effect: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -131,44 +143,16 @@ pub struct Cancel {
 pub enum CancelCause {
     Timeout,
     Deletion,
-    Twin,
+    #[serde(rename = "twin")]
+    #[strum(serialize = "Twin")]
+    Duplicate,
     VariablesIgnored,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Reset {
-    #[serde(rename = "type")]
-    pub kind: ResetKind,
-    /// Tells this send from a repeat.
-    pub send: u64,
-    pub at: Timestamp,
-    /// When the first of a run of refused sends was made; otherwise `at`.
-    pub since: Timestamp,
-    /// This is the one repeat that a crash allows.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub repeat: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Restart {
-    pub step: RestartStep,
-    /// The `restartTrigger` to echo at the end.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub trigger: Option<i64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum RestartStep {
-    Asked,
-    Stopping,
-    Starting,
 }
 
 /// `retry`, `reprovision` or `adopt`. It lapses if the spec changes first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Order {
+pub struct PendingJob {
     pub request: Request,
     pub config_version: String,
 }
@@ -211,15 +195,6 @@ impl Operation {
             Ok(format) if format > FORMAT => Err(UnreadableOperation::Newer(format)),
             _ => Err(UnreadableOperation::Damaged),
         }
-    }
-
-    /// Makes it the lease `uid`'s. What was asked of the original, or begun for it, does not carry over to a copy.
-    pub fn bind(&mut self, uid: &str) {
-        if !self.uid.is_empty() && self.uid != uid {
-            (self.request, self.order, self.reset, self.restart) = (None, None, None, None);
-            (self.fresh, self.approved, self.abandoned) = (false, false, false);
-        }
-        uid.clone_into(&mut self.uid);
     }
 
     pub fn to_json(&self) -> String {

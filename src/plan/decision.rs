@@ -1,15 +1,27 @@
-//! What `decide` returns.
+//! What goes into a decision, and what comes out.
 
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Epoch, Need};
+use super::{AdmissionRequest, CheckKey, HostBinding, observations::Observations};
 use crate::{
+    config::Policy,
     fault::Reason,
     host::ResetKind,
     job::Template,
     lease::{CancelCause, Edit, Holder, HostRecord, JobType, Lease, Status},
 };
+
+/// Everything that a decision depends on.
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    pub lease: &'a Lease,
+    pub binding: &'a HostBinding,
+    pub seen: &'a Observations,
+    pub policy: &'a Policy,
+    pub now: Timestamp,
+    pub nonce: u64,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Decision {
@@ -17,13 +29,8 @@ pub struct Decision {
     pub writes: Vec<Write>,
     /// To go out only once every write is confirmed. The first of those is a status that records it.
     pub action: Option<Action>,
-    pub wants: Wants,
-    /// An Event to record once the writes are made, though neither phase nor reason changes.
-    pub notice: Option<Notice>,
-    /// Whether a person asked for `retry`, which the caller answers with [`super::Observation::Recheck`].
-    pub recheck: bool,
-    /// Whether the writes record a drift.
-    pub drifted: bool,
+    pub probes: Probes,
+    pub facts: Vec<Fact>,
     /// When to decide again if nothing else happens.
     pub wake: Option<Timestamp>,
 }
@@ -77,14 +84,14 @@ fn trim_for_wipe(lease: &Lease, document: &mut Value) {
 
 /// The observations that the next decision needs. Getting them changes nothing outside.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Wants {
-    pub read_bmc: Option<Epoch>,
+pub struct Probes {
+    pub read_bmc: Option<CheckKey>,
     /// Whether the BMC's events are of interest.
-    pub cues: bool,
-    pub check_template: Option<(Epoch, String)>,
+    pub power_events: bool,
+    pub check_template: Option<(CheckKey, String)>,
     pub poll: Option<u64>,
     pub searches: Vec<Search>,
-    pub turn: Option<Need>,
+    pub admission: Option<AdmissionRequest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -92,12 +99,17 @@ pub struct Search {
     pub token: String,
     pub template: u64,
     pub floor: u64,
-    /// The lease is waiting for the answer, rather than keeping watch for a twin.
+    /// The lease is waiting for the answer, rather than keeping watch for a duplicate.
     pub urgent: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Notice {
-    pub reason: Reason,
-    pub message: String,
+pub enum Fact {
+    /// Worth an Event, though neither phase nor reason changes.
+    Warning {
+        reason: Reason,
+        message: String,
+    },
+    Drifted,
+    RetryRequested,
 }

@@ -7,24 +7,30 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Action, Need, Turn, Work, pass::later, provisioning::LAUNCH_WINDOW};
+use super::{Action, Admission, AdmissionRequest, Work, schedule::later};
 use crate::{
     config::RetryPolicy,
     fault::{Delivery, Fault, Reason},
-    host::{PowerState, Reading},
+    host::Reading,
     job::{JobReport, Launched, Template},
     lease::JobType,
 };
 
-/// More than the intent and the doubtful launches of one lease.
-const SEARCHES_KEPT: usize = 8;
+/// How old a reading may be when a reset is decided on it.
+pub const MAX_READING_AGE: Duration = Duration::from_secs(5);
+
+/// The time over which `aap.max_launches_per_hour` counts.
+pub const LAUNCH_WINDOW: Duration = Duration::from_hours(1);
+
+/// More than the intent and the unconfirmed launches of one lease.
+const MAX_SEARCHES: usize = 8;
 
 /// A digest of what a check was made for. Its result counts only while that stays the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Epoch(u64);
+pub struct CheckKey(u64);
 
-impl Epoch {
-    pub(super) fn of(subject: impl Hash) -> Self {
+impl CheckKey {
+    pub fn of(subject: impl Hash) -> Self {
         let mut hasher = fnv::FnvHasher::default();
         subject.hash(&mut hasher);
         Self(hasher.finish())
@@ -34,10 +40,10 @@ impl Epoch {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Observation {
     ReadBegun,
-    Read(Epoch, Result<Reading, Fault>),
+    Read(CheckKey, Result<Reading, Fault>),
     /// The BMC sent an event.
-    Cue,
-    Template(Epoch, Result<Template, Fault>),
+    BmcEvent,
+    Template(CheckKey, Result<Template, Fault>),
     /// `last_listed` is when AAP last showed the job to this process.
     Job {
         report: JobReport,
@@ -50,22 +56,17 @@ pub enum Observation {
     },
     /// Polling or searching failed.
     JobsUnavailable(Fault),
-    /// The writes that the action had to follow were not confirmed, so it was dropped.
-    Withheld(Action),
-    Sending(Action),
     Launched(Delivery<Launched>),
     Canceled(Delivery),
     Reset(Delivery),
-    /// The store's answer to a write of a host record, the finalizer or the spec.
-    Claimed(Result<(), String>),
-    Turn(Option<(Need, Turn)>),
+    Admission(Option<(AdmissionRequest, Admission)>),
     /// Settings or a secret changed, or a person asked: whatever failed is due again.
     Recheck,
 }
 
 /// A run of failures of one kind of call.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Trouble {
+pub struct FailureStreak {
     pub fault: Fault,
     pub count: u32,
     pub since: Timestamp,
@@ -73,24 +74,32 @@ pub(super) struct Trouble {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Check<T> {
-    pub epoch: Epoch,
+pub struct Check<T> {
+    pub key: CheckKey,
     pub at: Timestamp,
-    pub result: Result<T, Trouble>,
+    pub result: Result<T, FailureStreak>,
+}
+
+/// A reading that has passed every check.
+#[derive(Clone, Copy)]
+pub struct Sample<'a> {
+    pub reading: &'a Reading,
+    pub at: Timestamp,
+    pub key: CheckKey,
 }
 
 /// The latest action of its kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Attempt<T = ()> {
+pub struct Attempt<T = ()> {
     /// The send of a launch or a reset; the job of a cancel.
     pub id: u64,
     /// `None` while it is in flight.
     pub outcome: Option<Delivery<T>>,
-    pub trouble: Option<Trouble>,
+    pub failures: Option<FailureStreak>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct SeenJob {
+pub struct SeenJob {
     pub report: JobReport,
     pub at: Timestamp,
     pub last_listed: Option<Timestamp>,
@@ -99,7 +108,7 @@ pub(super) struct SeenJob {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct SearchResult {
+pub struct SearchResult {
     pub token: String,
     pub begun: Timestamp,
     pub jobs: Vec<JobReport>,
@@ -107,187 +116,184 @@ pub(super) struct SearchResult {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Observations {
-    pub(super) first_read_at: Option<Timestamp>,
-    pub(super) bmc: Option<Check<Reading>>,
-    pub(super) cued: bool,
+    pub first_read_at: Option<Timestamp>,
+    pub bmc: Option<Check<Reading>>,
+    pub bmc_event: bool,
     /// When the read that is in flight began.
-    pub(super) read_begun: Option<Timestamp>,
-    pub(super) unsettled_since: Option<Timestamp>,
-    pub(super) template: Option<Check<Template>>,
-    pub(super) job: Option<SeenJob>,
-    pub(super) searches: Vec<SearchResult>,
-    pub(super) jobs_trouble: Option<Trouble>,
+    pub read_begun: Option<Timestamp>,
+    pub unsettled_since: Option<Timestamp>,
+    pub template: Option<Check<Template>>,
+    pub job: Option<SeenJob>,
+    pub searches: Vec<SearchResult>,
+    pub aap_failures: Option<FailureStreak>,
     /// The latest send that certainly never left, though its record may be in the store.
-    pub(super) withheld: Option<u64>,
-    pub(super) launch: Option<Attempt<Launched>>,
+    pub withheld: Option<u64>,
+    pub launch: Option<Attempt<Launched>>,
     /// When AAP accepted each launch of the last hour, in case the status loses count.
-    pub(super) launches: Vec<(JobType, Timestamp)>,
-    pub(super) cancel: Option<Attempt>,
-    pub(super) reset: Option<Attempt>,
-    pub(super) claim_trouble: Option<Trouble>,
-    pub(super) turn: Option<(Need, Turn)>,
+    pub launches: Vec<(JobType, Timestamp)>,
+    pub cancel: Option<Attempt>,
+    pub reset: Option<Attempt>,
+    pub write_failures: Option<FailureStreak>,
+    pub admission: Option<(AdmissionRequest, Admission)>,
 }
 
 /// Turns a failure into a time for the next try.
-struct Pacing<'a> {
-    now: Timestamp,
-    retry: &'a RetryPolicy,
-    backoff: fn(&RetryPolicy, u32) -> Duration,
+pub struct Backoff<'a> {
+    pub now: Timestamp,
+    pub retry: &'a RetryPolicy,
+    /// The wait after a number of failures in a row.
+    pub delay: fn(&RetryPolicy, u32) -> Duration,
 }
 
-impl Pacing<'_> {
-    fn trouble(&self, earlier: Option<Trouble>, fault: Fault) -> Trouble {
+impl Backoff<'_> {
+    fn after(&self, earlier: Option<FailureStreak>, fault: Fault) -> FailureStreak {
         let repeated = earlier.as_ref().is_some_and(|earlier| earlier.fault.reason == fault.reason);
         let (count, since) = earlier.map_or((1, self.now), |earlier| (earlier.count.saturating_add(1), earlier.since));
         let wait = if fault.is_transient() || fault.reason == Reason::FinalizerFailed {
-            (self.backoff)(self.retry, count).max(fault.retry_after.unwrap_or_default().min(self.retry.stalled))
+            (self.delay)(self.retry, count).max(fault.retry_after.unwrap_or_default().min(self.retry.stalled))
         } else if repeated {
             self.retry.stalled
         } else {
             // A BMC that has just rebooted rejects a good password now and then, so one refusal is not final.
             self.retry.max.min(self.retry.stalled)
         };
-        Trouble { fault, count, since, again_at: later(self.now, wait) }
+        FailureStreak { fault, count, since, again_at: later(self.now, wait) }
     }
 
-    fn check<T>(&self, slot: &mut Option<Check<T>>, epoch: Epoch, result: Result<T, Fault>) {
+    fn check<T>(&self, slot: &mut Option<Check<T>>, key: CheckKey, result: Result<T, Fault>) {
         let earlier = slot.take().and_then(|check| check.result.err());
-        *slot = Some(Check { epoch, at: self.now, result: result.map_err(|fault| self.trouble(earlier, fault)) });
+        *slot = Some(Check { key, at: self.now, result: result.map_err(|fault| self.after(earlier, fault)) });
     }
 
     fn delivered<T>(&self, slot: &mut Option<Attempt<T>>, outcome: Delivery<T>) {
         let Some(attempt) = slot else { return };
-        attempt.trouble = match &outcome {
+        attempt.failures = match &outcome {
             Delivery::Accepted(_) => None,
             Delivery::Refused(fault) | Delivery::Unknown(fault) => {
-                Some(self.trouble(attempt.trouble.take(), fault.clone()))
+                Some(self.after(attempt.failures.take(), fault.clone()))
             }
-            Delivery::Unsent => attempt.trouble.take(),
+            Delivery::Unsent => attempt.failures.take(),
         };
         attempt.outcome = Some(outcome);
     }
 }
 
 fn begin<T>(slot: &mut Option<Attempt<T>>, id: u64) {
-    *slot = Some(Attempt { id, outcome: None, trouble: slot.take().and_then(|attempt| attempt.trouble) });
+    *slot = Some(Attempt { id, outcome: None, failures: slot.take().and_then(|attempt| attempt.failures) });
 }
 
 impl Observations {
-    /// A lease that is at rest puts off its first read until then, so that a restart does not read every BMC at once.
-    pub fn first_reading_at(at: Timestamp) -> Self {
-        Self { first_read_at: Some(at), ..Self::default() }
-    }
-
     /// Whether a launch, a cancel or a reset is in flight.
     pub fn is_acting(&self) -> bool {
         self.launch.as_ref().is_some_and(|attempt| attempt.outcome.is_none())
             || [&self.cancel, &self.reset].into_iter().flatten().any(|attempt| attempt.outcome.is_none())
     }
 
-    /// `backoff` gives the wait after a number of failures in a row.
-    pub fn note(
-        &mut self,
-        observation: Observation,
-        now: Timestamp,
-        retry: &RetryPolicy,
-        backoff: fn(&RetryPolicy, u32) -> Duration,
-    ) {
-        let pacing = Pacing { now, retry, backoff };
+    pub fn note(&mut self, observation: Observation, backoff: &Backoff<'_>) {
+        let now = backoff.now;
         match observation {
-            Observation::ReadBegun => (self.cued, self.first_read_at, self.read_begun) = (false, None, Some(now)),
-            Observation::Read(epoch, result) => {
+            Observation::ReadBegun => (self.bmc_event, self.first_read_at, self.read_begun) = (false, None, Some(now)),
+            Observation::Read(key, result) => {
                 self.read_begun = None;
-                let unsettled = result.as_ref().is_ok_and(|reading| reading.power == PowerState::Unsettled);
+                let unsettled = result.as_ref().is_ok_and(|reading| !reading.power.is_settled());
                 self.unsettled_since = unsettled.then(|| self.unsettled_since.unwrap_or(now));
-                pacing.check(&mut self.bmc, epoch, result);
+                backoff.check(&mut self.bmc, key, result);
             }
-            Observation::Cue => self.cued = true,
-            Observation::Template(epoch, result) => {
+            Observation::BmcEvent => self.bmc_event = true,
+            Observation::Template(key, result) => {
                 // A refused launch counts against the spec that it was made for, like a failed check.
-                if self.template.as_ref().is_some_and(|check| check.epoch != epoch)
+                if self.template.as_ref().is_some_and(|check| check.key != key)
                     && let Some(attempt) = &mut self.launch
                 {
-                    attempt.trouble = None;
+                    attempt.failures = None;
                 }
-                pacing.check(&mut self.template, epoch, result);
+                backoff.check(&mut self.template, key, result);
             }
             Observation::Job { report, last_listed } => {
-                self.jobs_trouble = None;
+                self.aap_failures = None;
                 self.job = Some(SeenJob { report, at: now, last_listed, outdated: false });
             }
             Observation::Searched { token, begun, jobs } => {
-                self.jobs_trouble = None;
+                self.aap_failures = None;
                 self.searches.retain(|search| search.token != token);
-                self.searches.truncate(SEARCHES_KEPT - 1);
+                self.searches.truncate(MAX_SEARCHES - 1);
                 self.searches.insert(0, SearchResult { token, begun, jobs });
             }
             Observation::JobsUnavailable(fault) => {
-                self.jobs_trouble = Some(pacing.trouble(self.jobs_trouble.take(), fault));
+                self.aap_failures = Some(backoff.after(self.aap_failures.take(), fault));
             }
-            Observation::Withheld(Action::Launch { send, .. } | Action::Reset { send, .. }) => {
-                self.withheld = Some(send);
-            }
-            Observation::Withheld(Action::Cancel { .. }) => {}
-            Observation::Sending(Action::Launch { send, kind, .. }) => {
-                self.launches.retain(|(_, at)| later(*at, LAUNCH_WINDOW) > now);
-                self.launches.push((kind, now));
-                begin(&mut self.launch, send);
-            }
-            Observation::Sending(Action::Cancel { job, .. }) => begin(&mut self.cancel, job),
-            Observation::Sending(Action::Reset { send, .. }) => begin(&mut self.reset, send),
             Observation::Launched(outcome) => {
                 if let Delivery::Accepted(launched) = &outcome {
-                    self.jobs_trouble = None;
+                    self.aap_failures = None;
                     if launched.variables_ignored {
                         self.template = None;
                     }
                 } else {
                     self.launches.pop();
                 }
-                pacing.delivered(&mut self.launch, outcome);
+                backoff.delivered(&mut self.launch, outcome);
             }
-            Observation::Canceled(outcome) => pacing.delivered(&mut self.cancel, outcome),
-            Observation::Reset(outcome) => pacing.delivered(&mut self.reset, outcome),
-            Observation::Claimed(result) => {
-                let earlier = self.claim_trouble.take();
-                self.claim_trouble =
-                    result.err().map(|cause| pacing.trouble(earlier, Fault::new(Reason::FinalizerFailed, cause)));
-            }
-            Observation::Turn(turn) => {
+            Observation::Canceled(outcome) => backoff.delivered(&mut self.cancel, outcome),
+            Observation::Reset(outcome) => backoff.delivered(&mut self.reset, outcome),
+            Observation::Admission(admission) => {
                 if let Some(job) = &mut self.job {
-                    job.outdated |=
-                        turn != self.turn && matches!(turn, Some((Need { work: Work::Launch, .. }, Turn::Granted)));
+                    job.outdated |= admission != self.admission
+                        && matches!(admission, Some((AdmissionRequest { work: Work::Launch, .. }, Admission::Granted)));
                 }
-                self.turn = turn;
+                self.admission = admission;
             }
             Observation::Recheck => self.recheck(now),
         }
     }
 
+    pub fn begin(&mut self, action: &Action, now: Timestamp) {
+        match *action {
+            Action::Launch { send, kind, .. } => {
+                self.launches.retain(|(_, at)| later(*at, LAUNCH_WINDOW) > now);
+                self.launches.push((kind, now));
+                begin(&mut self.launch, send);
+            }
+            Action::Cancel { job, .. } => begin(&mut self.cancel, job),
+            Action::Reset { send, .. } => begin(&mut self.reset, send),
+        }
+    }
+
+    /// The writes that the action had to follow were not confirmed, so it was dropped.
+    pub fn withhold(&mut self, action: Option<&Action>) {
+        if let Some(Action::Launch { send, .. } | Action::Reset { send, .. }) = action {
+            self.withheld = Some(*send);
+        }
+    }
+
+    pub fn note_write_failure(&mut self, cause: String, backoff: &Backoff<'_>) {
+        self.write_failures =
+            Some(backoff.after(self.write_failures.take(), Fault::new(Reason::FinalizerFailed, cause)));
+    }
+
     fn recheck(&mut self, now: Timestamp) {
         self.launches.clear();
         // A read that is in flight was made with the old settings, so its failure must not count as the recheck.
-        self.cued |= self.bmc.as_ref().is_none_or(|check| check.result.is_err());
-        let troubles = [
+        self.bmc_event |= self.bmc.as_ref().is_none_or(|check| check.result.is_err());
+        let streaks = [
             self.template.as_mut().and_then(|check| check.result.as_mut().err()),
-            self.launch.as_mut().and_then(|attempt| attempt.trouble.as_mut()),
-            self.cancel.as_mut().and_then(|attempt| attempt.trouble.as_mut()),
-            self.reset.as_mut().and_then(|attempt| attempt.trouble.as_mut()),
-            self.claim_trouble.as_mut(),
+            self.launch.as_mut().and_then(|attempt| attempt.failures.as_mut()),
+            self.cancel.as_mut().and_then(|attempt| attempt.failures.as_mut()),
+            self.reset.as_mut().and_then(|attempt| attempt.failures.as_mut()),
+            self.write_failures.as_mut(),
         ];
-        for trouble in troubles.into_iter().flatten() {
-            trouble.again_at = now;
+        for failures in streaks.into_iter().flatten() {
+            failures.again_at = now;
         }
     }
 
     /// Whether AAP has told this process that a launch of ours made the job.
-    pub(super) fn has_launched(&self, job: u64) -> bool {
+    pub fn has_launched(&self, job: u64) -> bool {
         let outcome = self.launch.as_ref().and_then(|attempt| attempt.outcome.as_ref());
         matches!(outcome, Some(Delivery::Accepted(launched)) if launched.job.id == job)
             || self.searches.iter().flat_map(|search| &search.jobs).any(|found| found.id == job)
     }
 
-    pub(super) fn search(&self, token: &str) -> Option<&SearchResult> {
+    pub fn search(&self, token: &str) -> Option<&SearchResult> {
         self.searches.iter().find(|search| search.token == token)
     }
 }

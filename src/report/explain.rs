@@ -54,8 +54,11 @@ impl Explanation {
 pub fn explain(lease: &Lease, policy: &Policy, now: Timestamp) -> Explanation {
     let headline = lease.status.headline();
     let operation = Operation::of(&lease.status).ok().flatten().unwrap_or_default();
-    let ignored =
-        operation.ignored.as_ref().map(|ignored| format!("At {:.0}, {}", ignored.at, sanitize(&ignored.message)));
+    let ignored = operation
+        .requests
+        .ignored
+        .as_ref()
+        .map(|ignored| format!("At {:.0}, {}", ignored.at, sanitize(&ignored.message)));
     let (cause, next) = unmanaged(lease, policy).unwrap_or_else(|| {
         let case = Case { lease, policy, operation, stalled: headline.stalled };
         match headline.reason {
@@ -215,7 +218,7 @@ impl Case<'_> {
             Reason::Deprovisioning => self.during_job("the lease is released"),
             Reason::Releasing => next("The finalizer is removed, with no further job."),
             Reason::LaunchUnconfirmed => next("AAP is searched for the job. If none turns up, it is launched again.")
-                .at(self.operation.launch.as_ref().map(|launch| launch.at), jobs.launch_settle),
+                .at(self.operation.jobs.launch.as_ref().map(|launch| launch.at), jobs.launch_settle),
             Reason::CancelIgnored => next("Nothing, until the job ends. Stop it in AAP."),
             Reason::TemplateFailed => self.after_failed_job(),
 
@@ -223,7 +226,7 @@ impl Case<'_> {
             Reason::PowerTimeout => next("The BMC is still polled, and a reset that did not land is sent again.")
                 .run(self.request(Request::Retry)),
             Reason::PowerFlapping => next("The power is left alone for a while, and then corrected again.")
-                .at(self.operation.flapping_until, Duration::ZERO)
+                .at(self.operation.power.flapping_until, Duration::ZERO)
                 .run(self.request(Request::Retry)),
 
             Reason::Queued => next("It goes on when its turn comes, first come, first served."),
@@ -262,7 +265,7 @@ impl Case<'_> {
 
     fn during_job(&self, then: &str) -> Next {
         let job = self.lease.status.latest_job().filter(|job| job.is_active()).and_then(Job::number);
-        match (job, &self.operation.cancel) {
+        match (job, &self.operation.jobs.cancel) {
             (Some(job), Some(cancel)) if cancel.job == job => {
                 next(format!("Job {job} is being cancelled. If it does not stop, the lease stalls."))
                     .at(Some(cancel.at), self.policy.retry.stalled)
@@ -277,7 +280,7 @@ impl Case<'_> {
     }
 
     fn after_failed_job(&self) -> Next {
-        let (jobs, attempts) = (&self.policy.jobs, self.operation.attempts);
+        let (jobs, attempts) = (&self.policy.jobs, self.operation.jobs.attempts);
         let outlook = match (self.stalled, self.lease.is_deleted()) {
             (true, true) => next("Nothing, until the request `retry`. `abandon` releases the host without a wipe."),
             (true, false) => next("Nothing, until the spec changes or you ask for a retry."),
@@ -286,14 +289,14 @@ impl Case<'_> {
                 attempts.saturating_add(1),
                 jobs.max_attempts
             ))
-            .at(self.operation.failed_at, retry_delay(jobs, attempts)),
+            .at(self.operation.jobs.failed_at, retry_delay(jobs, attempts)),
         };
         outlook.run(self.request(Request::Retry))
     }
 
     fn during_reset(&self) -> Next {
         let power = &self.policy.power;
-        match &self.operation.reset {
+        match &self.operation.power.reset {
             None => next("The BMC is read, and sent a reset if one is needed."),
             Some(reset) if reset.kind == ResetKind::GracefulShutdown => {
                 next("The host has been asked to shut down. If it does not, it is forced off.")

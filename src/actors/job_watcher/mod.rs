@@ -18,10 +18,10 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    interests::{JobSubscriptions, Stage, Subscription, SubscriptionId},
+    context::LeaderContext,
     services::{Outcome, Settings},
-    tasks::Errand,
-    term::Term,
+    subscriptions::{JobSubscriptions, Stage, Subscription, SubscriptionId},
+    tasks::ScopedFuture,
 };
 use crate::{
     aap::{Aap, Answer, Answers},
@@ -54,7 +54,7 @@ pub trait Environment {
     fn subscriptions(&self) -> RefMut<'_, JobSubscriptions>;
 }
 
-impl Environment for Term {
+impl Environment for LeaderContext {
     fn now(&self) -> Timestamp {
         self.services.now()
     }
@@ -72,7 +72,7 @@ impl Environment for Term {
     }
 
     fn subscriptions(&self) -> RefMut<'_, JobSubscriptions> {
-        self.interests.borrow_mut()
+        self.subscriptions.borrow_mut()
     }
 }
 
@@ -83,15 +83,15 @@ pub struct JobWatcher {
     /// By template.
     searches: BTreeMap<u64, Series>,
     /// The jobs that are being read on their own, and those that wait for that.
-    reads: BTreeMap<SubscriptionId, Errand>,
+    reads: BTreeMap<SubscriptionId, ScopedFuture>,
     queue: VecDeque<SubscriptionId>,
-    timer: Option<Errand>,
+    timer: Option<ScopedFuture>,
 }
 
 /// Calls of one kind, made one at a time.
 #[derive(Default)]
 struct Series {
-    running: Option<Errand>,
+    running: Option<ScopedFuture>,
     failures: u32,
     last_ended: Option<Instant>,
     rest: Duration,
@@ -147,7 +147,8 @@ impl JobWatcher {
         self.list(context);
         self.search(interval, context);
         self.queue_reads(context);
-        self.timer = Some(Errand::new(context, self, sleep(interval), |watcher, (), context| watcher.tick(context)));
+        self.timer =
+            Some(ScopedFuture::new(context, self, sleep(interval), |watcher, (), context| watcher.tick(context)));
     }
 
     /// Makes a call in the background, and counts it in the metrics.
@@ -157,9 +158,9 @@ impl JobWatcher {
         operation: &'static str,
         call: impl AsyncFnOnce(Arc<dyn Aap>) -> Result<T, Fault> + 'static,
         then: impl FnOnce(&mut Self, Result<T, Fault>, &mut Context<Self>) + 'static,
-    ) -> Errand {
+    ) -> ScopedFuture {
         let (aap, began) = (self.env.aap(), Instant::now());
-        Errand::new(context, self, async move { call(aap?).await }, move |watcher, result, context| {
+        ScopedFuture::new(context, self, async move { call(aap?).await }, move |watcher, result, context| {
             watcher.env.metrics().call(Service::Aap, operation, began.elapsed(), result.error());
             then(watcher, result, context);
         })
@@ -249,7 +250,7 @@ impl JobWatcher {
         }
     }
 
-    fn examine(&self, id: SubscriptionId, job: u64, context: &mut Context<Self>) -> Errand {
+    fn examine(&self, id: SubscriptionId, job: u64, context: &mut Context<Self>) -> ScopedFuture {
         let examining = async move |aap: Arc<dyn Aap>| aap.examine(job).await;
         self.call(context, "poll", examining, move |watcher, answer, context| {
             watcher.reads.remove(&id);
@@ -263,7 +264,7 @@ impl JobWatcher {
         })
     }
 
-    fn explain(&self, id: SubscriptionId, job: u64, context: &mut Context<Self>) -> Errand {
+    fn explain(&self, id: SubscriptionId, job: u64, context: &mut Context<Self>) -> ScopedFuture {
         let fetching = async move |aap: Arc<dyn Aap>| aap.failure(job).await;
         self.call(context, "failure", fetching, move |watcher, text, context| {
             watcher.reads.remove(&id);

@@ -1,34 +1,35 @@
 //! The actor that knows the whole fleet: who holds which host, whose turn it is, and every write to the store.
 
-mod chores;
-mod member;
+mod handle;
+mod housekeeping;
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
     sync::Arc,
     time::Duration,
 };
 
-use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, ResponseActFuture, WrapFuture};
+use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, ResponseActFuture, WrapFuture};
 use jiff::Timestamp;
 
-use self::{chores::Chores, member::Member};
+use self::{
+    handle::LeaseHandle,
+    housekeeping::{Done, Housekeeping, Task},
+};
 use super::{
-    commit::{Failure, Writer},
-    engine::Seat,
-    feed,
+    commit::Writer,
+    context::LeaderContext,
+    messages::{Ask, Changed, Listed, Mailbox, Ping, Sighted, Store},
     services::Settings,
-    slots::Slot,
-    tasks::{Errand, Task},
-    term::{Term, Ticket},
+    tasks::{ScopedFuture, spawn},
+    watcher,
 };
 use crate::{
-    host::Identity,
-    lease::Job,
-    lease::{Guard, Lease, LeaseKey},
-    plan::{self, Gates, Ledger, Need, Observations, Situation, Tenure, Write},
-    store::{Change, Snapshot, StoreError},
+    lease::{Guard, Job, Lease, LeaseKey},
+    plan::{self, CommitError, Driver, FleetIndex, HostBinding, Limiter, Write, WriteError},
+    store::{Change, StoreError},
     telemetry::Role,
 };
 
@@ -36,120 +37,75 @@ use crate::{
 const FIRST_READ_SPACING: Duration = Duration::from_millis(10);
 const GAUGE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Everything in the store. It replaces all that was known.
-pub struct Listed(pub Snapshot);
-
-impl Message for Listed {
-    type Result = ();
-}
-
-pub struct Changed(pub Vec<Change>);
-
-impl Message for Changed {
-    type Result = ();
-}
-
-/// "Write this, then tell me." By the time of the answer, the lease's brief shows what the store now holds.
-pub struct Commit {
-    pub lease: Arc<Lease>,
-    pub writes: Vec<Write>,
-    pub slot: Slot,
-}
-
-impl Message for Commit {
-    type Result = Result<(), Failure>;
-}
-
-/// Asks for a turn, or gives it up. The answer comes in the lease's brief, under `number`.
-pub struct Ask {
-    pub key: LeaseKey,
-    pub ticket: Ticket,
-    pub number: Ticket,
-    pub need: Option<Need>,
-}
-
-impl Message for Ask {
-    type Result = ();
-}
-
-/// What a host's BMC shows. By the time of the answer, the holder's brief says whether that machine is taken.
-pub struct Sighted {
-    pub host: String,
-    pub identity: Identity,
-}
-
-impl Message for Sighted {
-    type Result = ();
-}
-
-pub struct Ping;
-
-impl Message for Ping {
-    type Result = ();
-}
+/// The supervisor's address while we lead.
+pub type SupervisorAddr = Rc<RefCell<Option<Addr<Supervisor>>>>;
 
 pub struct Supervisor {
-    term: Rc<Term>,
-    seat: Seat,
+    leader: Rc<LeaderContext>,
+    supervisor_addr: SupervisorAddr,
     settings: Settings,
-    ledger: Ledger,
-    gates: Gates,
-    members: BTreeMap<LeaseKey, Member>,
-    chores: Chores,
-    gate_timer: Option<(Timestamp, Errand)>,
-    feed: Option<Errand>,
-    reloads: Option<Errand>,
+    fleet: FleetIndex,
+    limiter: Limiter,
+    handles: BTreeMap<LeaseKey, LeaseHandle>,
+    housekeeping: Housekeeping,
+    mailbox: Option<Rc<Mailbox>>,
+    limiter_timer: Option<(Timestamp, ScopedFuture)>,
+    watcher: Option<ScopedFuture>,
+    reloads: Option<ScopedFuture>,
 }
 
 impl Actor for Supervisor {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        self.seat.replace(Some(context.address()));
-        let feed = Task::spawn(feed::run(self.term.clone(), context.address()));
-        self.feed = Some(Errand::new(context, self, feed, |_, ended, _| {
-            assert!(ended.is_some(), "the supervisor cannot go on without its feed");
+        self.supervisor_addr.replace(Some(context.address()));
+        let watcher =
+            spawn(watcher::run(self.leader.clone(), context.address().recipient(), context.address().recipient()));
+        self.watcher = Some(ScopedFuture::new(context, self, watcher, |_, ended, _| {
+            assert!(ended.is_ok(), "the supervisor cannot go on without its watcher");
         }));
         self.reload(context);
-        context.run_interval(GAUGE_INTERVAL, |Self { term, .. }, _| {
-            term.services.metrics.queue("writes", term.slots.waiting());
-            term.services.metrics.queue("events", term.events.waiting());
+        context.run_interval(GAUGE_INTERVAL, |Self { leader, .. }, _| {
+            leader.services.metrics.queue("writes", leader.write_limiter.waiting());
+            leader.services.metrics.queue("events", leader.events.waiting());
         });
     }
 }
 
 impl Supervisor {
-    pub fn new(term: Rc<Term>, seat: Seat) -> Self {
-        let settings = term.services.settings.borrow().clone();
+    pub fn new(leader: Rc<LeaderContext>, supervisor_addr: SupervisorAddr) -> Self {
+        let settings = leader.services.settings.borrow().clone();
         Self {
-            term,
-            seat,
-            ledger: Ledger::default(),
-            gates: Gates::new(settings.policy.clone(), Guard::default()),
+            leader,
+            supervisor_addr,
+            fleet: FleetIndex::default(),
+            limiter: Limiter::new(settings.policy.clone(), Guard::default()),
             settings,
-            members: BTreeMap::new(),
-            chores: Chores::default(),
-            gate_timer: None,
-            feed: None,
+            handles: BTreeMap::new(),
+            housekeeping: Housekeeping::default(),
+            mailbox: None,
+            limiter_timer: None,
+            watcher: None,
             reloads: None,
         }
     }
 
     /// Takes up the current settings, and waits for the next.
     fn reload(&mut self, context: &mut Context<Self>) {
-        let mut settings = self.term.services.settings.subscribe();
+        let mut settings = self.leader.services.settings.subscribe();
         self.settings = settings.borrow().clone();
-        self.ledger.reconfigure(self.settings.policy.clone(), self.settings.hosts.clone());
-        self.gates.reconfigure(self.settings.policy.clone());
+        self.fleet.reconfigure(self.settings.policy.clone(), self.settings.hosts.clone());
+        self.limiter.reconfigure(self.settings.policy.clone());
         self.settle(context);
         let changed = async move { settings.changed().await };
-        self.reloads = Some(Errand::new(context, self, changed, |supervisor, _, context| supervisor.reload(context)));
+        self.reloads =
+            Some(ScopedFuture::new(context, self, changed, |supervisor, _, context| supervisor.reload(context)));
     }
 
     fn take_in(&mut self, change: Change) {
         match change {
             Change::Lease(lease) => {
-                let known = self.ledger.lease(&lease.key);
+                let known = self.fleet.lease(&lease.key);
                 if known.is_some_and(|known| known.meta.version >= lease.meta.version) {
                     return;
                 }
@@ -158,16 +114,16 @@ impl Supervisor {
                 {
                     tracing::warn!(lease = %lease.key, problem, "cannot read a lease, so it is left alone");
                 }
-                if let Some(member) = self.members.get_mut(&lease.key) {
-                    member.announce(&self.term, &lease);
+                if let Some(handle) = self.handles.get_mut(&lease.key) {
+                    handle.announce(&self.leader, &lease);
                 }
-                self.ledger.put_lease(lease);
+                self.fleet.put_lease(lease);
             }
-            Change::LeaseGone { key, uid } => self.ledger.remove_lease(&key, &uid),
-            Change::Record(record) => self.ledger.put_record(record),
-            Change::RecordGone { host, version } => self.ledger.remove_record(&host, version),
+            Change::LeaseGone { key, uid } => self.fleet.remove_lease(&key, &uid),
+            Change::Record(record) => self.fleet.put_record(record),
+            Change::RecordGone { host, version } => self.fleet.remove_record(&host, version),
             Change::Guard(guard) => {
-                self.gates.put_guard(guard);
+                self.limiter.put_guard(guard);
                 self.show_guard();
             }
         }
@@ -177,7 +133,7 @@ impl Supervisor {
     fn take_in_replies(&mut self, changes: Vec<Change>) {
         for change in changes {
             let outlived = matches!(&change, Change::Lease(lease)
-                if self.ledger.lease(&lease.key).is_none_or(|known| known.meta.uid != lease.meta.uid));
+                if self.fleet.lease(&lease.key).is_none_or(|known| known.meta.uid != lease.meta.uid));
             if !outlived {
                 self.take_in(change);
             }
@@ -185,8 +141,8 @@ impl Supervisor {
     }
 
     fn show_guard(&self) {
-        let tripped = self.gates.guard().tripped;
-        match (std::mem::replace(&mut self.term.services.board.edit().guard_tripped, tripped), tripped) {
+        let tripped = self.limiter.guard().tripped;
+        match (std::mem::replace(&mut self.leader.services.view.edit().guard_tripped, tripped), tripped) {
             (false, true) => tracing::error!("the guard has shut; `hostleased clear --guard` reopens it"),
             (true, false) => tracing::info!("the guard is open again"),
             _ => {}
@@ -195,74 +151,126 @@ impl Supervisor {
 
     /// Passes on whatever has changed.
     fn settle(&mut self, context: &mut Context<Self>) {
-        let changed = self.ledger.take_changed();
+        let changed = self.fleet.take_changed();
         self.review(changed, Duration::ZERO, context);
-        self.answer_turns(context);
-        self.start_chores(context);
+        self.answer_admissions(context);
+        self.keep_house(context);
     }
 
-    /// Briefs, starts or dismisses the actors of `keys`. New ones spread their first reads over `spread`.
+    fn keep_house(&mut self, context: &mut Context<Self>) {
+        if self.settings.policy.paused || self.leader.is_stopping() {
+            return;
+        }
+        if !self.housekeeping.running.contains_key(&Task::Guard)
+            && let Some(guard) = self.limiter.guard_to_store(self.leader.services.now())
+        {
+            self.start_task(Task::Guard, housekeeping::store_guard(self.leader.clone(), guard), context);
+        }
+        for record in self.housekeeping.records_to_sweep(&self.fleet) {
+            self.start_task(
+                Task::Sweep(record.host.clone()),
+                housekeeping::sweep(self.leader.clone(), record),
+                context,
+            );
+        }
+    }
+
+    fn start_task(&mut self, name: Task, work: impl Future<Output = Done> + 'static, context: &mut Context<Self>) {
+        let task = name.clone();
+        let running = ScopedFuture::new(context, self, spawn(work), |supervisor, done, context| {
+            let mut outcome = Err(StoreError::Unavailable("the write panicked".into()));
+            if let Ok((result, changes, _permit)) = done {
+                supervisor.take_in_replies(changes);
+                outcome = result;
+            }
+            if let Some(pause) = supervisor.housekeeping.end(&task, outcome, &supervisor.leader.services) {
+                let name = task.clone();
+                let pausing = ScopedFuture::new(
+                    context,
+                    supervisor,
+                    tokio::time::sleep(pause),
+                    move |supervisor, (), context| {
+                        supervisor.housekeeping.running.remove(&task);
+                        supervisor.settle(context);
+                    },
+                );
+                supervisor.housekeeping.running.insert(name, pausing);
+            }
+            supervisor.settle(context);
+        });
+        self.housekeeping.running.insert(name, running);
+    }
+
+    /// Updates, starts or dismisses the actors of `keys`. New ones spread their first reads over `spread`.
     fn review(&mut self, keys: BTreeSet<LeaseKey>, spread: Duration, context: &mut Context<Self>) {
-        let now = self.term.services.now();
-        let mut leases: Vec<_> = keys.into_iter().map(|key| (self.ledger.lease(&key).cloned(), key)).collect();
+        let now = self.leader.services.now();
+        let mut leases: Vec<_> = keys.into_iter().map(|key| (self.fleet.lease(&key).cloned(), key)).collect();
         leases.sort_by_key(|(lease, _)| lease.as_ref().map(|lease| lease.meta.created));
         let spacing = spread.div_f64(leases.len().max(1) as f64);
         let mut first_read = now;
         for (lease, key) in leases {
-            let standing = lease.map(|lease| (self.ledger.tenure(&lease), lease));
-            let managed =
-                standing.as_ref().filter(|(tenure, lease)| plan::is_managed(lease, tenure, &self.settings.policy));
+            let bound = lease.map(|lease| (self.fleet.binding(&lease), lease));
+            let managed = bound
+                .as_ref()
+                .filter(|(binding, lease)| plan::ownership(lease, binding, &self.settings.policy).is_ours());
             let managed = managed.map(|(_, lease)| lease.clone());
-            let standing = standing.filter(|(tenure, lease)| managed.is_some() || self.has_last_word(lease, tenure));
-            self.gates.track(&key, managed.as_deref());
+            let bound = bound.filter(|(binding, lease)| managed.is_some() || self.needs_final_write(lease, binding));
+            self.limiter.track(&key, managed.as_deref());
             self.show(&key, managed);
 
             if self
-                .members
+                .handles
                 .get(&key)
-                .is_some_and(|member| standing.as_ref().is_none_or(|(_, lease)| !member.serves(lease)))
+                .is_some_and(|handle| bound.as_ref().is_none_or(|(_, lease)| !handle.serves(lease)))
             {
-                self.gates.withdraw(&key, now);
-                self.members.remove(&key).inspect(Member::log_dismissal);
+                self.limiter.withdraw(&key, now);
+                self.handles.remove(&key).inspect(LeaseHandle::log_dismissal);
             }
-            let Some((tenure, lease)) = standing else { continue };
-            if let Some(member) = self.members.get(&key) {
-                member.brief(lease, tenure, &self.settings);
+            let Some((binding, lease)) = bound else { continue };
+            if let Some(handle) = self.handles.get(&key) {
+                handle.update(lease, binding, &self.settings);
             } else {
-                let member = Member::start(&self.term, context.address(), lease, tenure, &self.settings, first_read);
-                self.members.insert(key, member);
+                let address = context.address();
+                let (store, ask, sighted) =
+                    (address.clone().recipient(), address.clone().recipient(), address.recipient());
+                let mailbox = self.mailbox.get_or_insert_with(|| Rc::new(Mailbox { store, ask, sighted })).clone();
+                let handle = LeaseHandle::start(&self.leader, mailbox, lease, binding, &self.settings, first_read);
+                self.handles.insert(key, handle);
                 first_read = first_read.checked_add(spacing).unwrap_or(now);
             }
         }
     }
 
     /// Whether a lease that is no longer ours still needs a write, as when we stand down from it.
-    fn has_last_word(&self, lease: &Lease, tenure: &Tenure) -> bool {
-        let (seen, policy, now) = (&Observations::default(), &*self.settings.policy, self.term.services.now());
-        !plan::decide(Situation { lease, tenure, seen, policy, now, nonce: 0 }).writes.is_empty()
+    fn needs_final_write(&self, lease: &Lease, binding: &HostBinding) -> bool {
+        Driver::default().step(lease, binding, &self.settings.policy, self.leader.services.now(), 0).commit.is_some()
     }
 
     fn show(&self, key: &LeaseKey, managed: Option<Arc<Lease>>) {
-        let board = &self.term.services.board;
+        let view = &self.leader.services.view;
         match managed {
-            Some(lease) => drop(board.edit().leases.insert(key.clone(), lease)),
-            None if board.read().leases.contains_key(key) => drop(board.edit().leases.remove(key)),
+            Some(lease) => drop(view.edit().leases.insert(key.clone(), lease)),
+            None if view.read().leases.contains_key(key) => drop(view.edit().leases.remove(key)),
             None => {}
         }
     }
 
-    fn answer_turns(&mut self, context: &mut Context<Self>) {
-        for (key, (_, turn)) in self.gates.take_answers(self.term.services.now()) {
-            self.members.get(&key).inspect(|member| member.answer(turn));
+    fn answer_admissions(&mut self, context: &mut Context<Self>) {
+        for (key, (_, admission)) in self.limiter.take_answers(self.leader.services.now()) {
+            self.handles.get(&key).inspect(|handle| handle.answer(admission));
         }
-        let due = self.gates.next_review();
-        if due != self.gate_timer.as_ref().map(|(time, _)| *time) {
-            self.gate_timer = due.map(|time| {
-                let timer =
-                    Errand::new(context, self, self.term.services.sleep_until(time), |supervisor, (), context| {
-                        supervisor.gate_timer = None;
-                        supervisor.answer_turns(context);
-                    });
+        let due = self.limiter.next_review();
+        if due != self.limiter_timer.as_ref().map(|(time, _)| *time) {
+            self.limiter_timer = due.map(|time| {
+                let timer = ScopedFuture::new(
+                    context,
+                    self,
+                    self.leader.services.sleep_until(time),
+                    |supervisor, (), context| {
+                        supervisor.limiter_timer = None;
+                        supervisor.answer_admissions(context);
+                    },
+                );
                 (time, timer)
             });
         }
@@ -273,23 +281,24 @@ impl Handler<Listed> for Supervisor {
     type Result = ();
 
     fn handle(&mut self, Listed(snapshot): Listed, context: &mut Context<Self>) {
-        let (store, Settings { policy, hosts, .. }) = (&self.term.services.store, self.settings.clone());
+        let (store, Settings { policy, hosts, .. }) = (&self.leader.services.store, self.settings.clone());
         let count = u32::try_from(snapshot.leases.len()).unwrap_or(u32::MAX);
         let spread = policy.power.drift_interval.min(FIRST_READ_SPACING * count);
-        let earlier = std::mem::replace(&mut self.ledger, Ledger::new(policy, hosts, store.kind(), store.namespaces()));
+        let earlier =
+            std::mem::replace(&mut self.fleet, FleetIndex::new(policy, hosts, store.kind(), store.namespaces()));
         // A restored store may have an older guard than ours.
-        self.gates.put_guard(Guard::default());
+        self.limiter.put_guard(Guard::default());
         self.take_in(Change::Guard(snapshot.guard));
         snapshot.leases.into_iter().for_each(|lease| self.take_in(Change::Lease(Arc::new(lease))));
-        snapshot.records.into_iter().for_each(|record| self.ledger.put_record(record));
-        self.ledger.keep_sightings_of(&earlier);
+        snapshot.records.into_iter().for_each(|record| self.fleet.put_record(record));
+        self.fleet.keep_sightings_of(&earlier);
 
-        let mut keys = self.ledger.take_changed();
-        keys.extend(self.term.services.board.read().leases.keys().chain(self.members.keys()).cloned());
+        let mut keys = self.fleet.take_changed();
+        keys.extend(self.leader.services.view.read().leases.keys().chain(self.handles.keys()).cloned());
         self.review(keys, spread, context);
         self.settle(context);
-        self.term.services.board.edit().role = Role::Leader;
-        tracing::info!(leases = self.members.len(), hosts = self.settings.hosts.len(), "listed the store");
+        self.leader.services.view.edit().role = Role::Leader;
+        tracing::info!(leases = self.handles.len(), hosts = self.settings.hosts.len(), "listed the store");
     }
 }
 
@@ -302,32 +311,29 @@ impl Handler<Changed> for Supervisor {
     }
 }
 
-impl Handler<Commit> for Supervisor {
-    type Result = ResponseActFuture<Self, Result<(), Failure>>;
+impl Handler<Store> for Supervisor {
+    type Result = ResponseActFuture<Self, Result<(), CommitError>>;
 
-    fn handle(&mut self, Commit { lease, writes, slot }: Commit, _: &mut Context<Self>) -> Self::Result {
-        let (term, key) = (self.term.clone(), lease.key.clone());
+    fn handle(&mut self, Store { lease, writes, permit }: Store, _: &mut Context<Self>) -> Self::Result {
+        let (leader, key) = (self.leader.clone(), lease.key.clone());
         let idle =
             matches!(writes.first(), Some(Write::Status(status)) if !status.latest_job().is_some_and(Job::is_active));
         // As a task, because an actor polls all of its own futures whenever one of them wakes.
-        let writing = Task::spawn(async move {
-            let mut writer = Writer::new(&term);
+        let writing = spawn(async move {
+            let mut writer = Writer::new(&leader);
             (writer.commit(lease, writes).await, writer.changes)
         });
         Box::pin(writing.into_actor(self).map(move |written, supervisor, context| {
-            let panicked = || Failure {
-                error: StoreError::Unavailable("the write panicked".into()),
-                of_status: true,
-                pruned: false,
-            };
-            let (outcome, changes) = written.unwrap_or_else(|| (Err(panicked()), Vec::new()));
+            let panicked =
+                || CommitError { error: WriteError::Unanswered("the write panicked".into()), of_status: true };
+            let (outcome, changes) = written.unwrap_or_else(|_| (Err(panicked()), Vec::new()));
             supervisor.take_in_replies(changes);
             if idle && outcome.is_err() {
                 // Its job is over, though the store will not say so.
-                supervisor.gates.track(&key, None);
+                supervisor.limiter.track(&key, None);
             }
             supervisor.settle(context);
-            drop(slot);
+            drop(permit);
             outcome
         }))
     }
@@ -336,13 +342,13 @@ impl Handler<Commit> for Supervisor {
 impl Handler<Ask> for Supervisor {
     type Result = ();
 
-    fn handle(&mut self, Ask { key, ticket, number, need }: Ask, context: &mut Context<Self>) {
-        let Some(member) = self.members.get_mut(&key).filter(|member| member.ticket == ticket) else { return };
-        let now = self.term.services.now();
-        member.ask = number;
-        match need {
-            Some(need) => self.gates.ask(&key, need, &member.tenure(), now),
-            None => self.gates.withdraw(&key, now),
+    fn handle(&mut self, Ask { key, actor, id, request }: Ask, context: &mut Context<Self>) {
+        let Some(handle) = self.handles.get_mut(&key).filter(|handle| handle.id == actor) else { return };
+        let now = self.leader.services.now();
+        handle.request = id;
+        match request {
+            Some(request) => self.limiter.ask(&key, request, &handle.binding(), now),
+            None => self.limiter.withdraw(&key, now),
         }
         self.settle(context);
     }
@@ -352,7 +358,7 @@ impl Handler<Sighted> for Supervisor {
     type Result = ();
 
     fn handle(&mut self, Sighted { host, identity }: Sighted, context: &mut Context<Self>) {
-        self.ledger.sight(&host, &identity);
+        self.fleet.sight(&host, &identity);
         self.settle(context);
     }
 }

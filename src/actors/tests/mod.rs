@@ -1,1 +1,2 @@
 mod simulation;
+mod write_limiter;

@@ -9,7 +9,7 @@ mod stored;
 
 use std::process::ExitCode;
 
-use self::report::{HostReport, CheckReport};
+use self::report::{CheckReport, HostReport};
 use super::{
     ConfigArg,
     output::{self, Format},

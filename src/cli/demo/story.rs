@@ -142,7 +142,8 @@ impl<'a> Story<'a> {
         self.narrator.chapter("1/4", "Leases become Ready", &text).await?;
         let manifests: Vec<_> =
             self.tenants.iter().map(|each| self.manifest(&each.key.name, each.server, "rhel9")).collect();
-        let applying = stream::iter(&manifests).map(|manifest| self.store.apply(manifest)).buffered(MAX_CONCURRENT_WRITES);
+        let applying =
+            stream::iter(&manifests).map(|manifest| self.store.apply(manifest)).buffered(MAX_CONCURRENT_WRITES);
         let bar = output::progress("     Ready", total);
         let waiting = self.narrator.follow(&first, &bar, |fleet| {
             let ready = fleet.leases.values().filter(|lease| lease.status.phase == Some(Phase::Ready)).count();

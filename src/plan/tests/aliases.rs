@@ -9,7 +9,7 @@ use crate::{
     config::{Address, Host, Policy},
     host::PowerState,
     lease::{HostRecord, Kind, Lease},
-    plan::{Action, Claim, Ledger},
+    plan::{Action, Claim, FleetIndex},
 };
 
 fn elsewhere(id: &str) -> Host {
@@ -21,13 +21,13 @@ fn renamed() -> Host {
 }
 
 /// As a daemon finds the store that `rig` leaves, with another host list and one more lease.
-fn ledger_after(rig: &Rig, hosts: impl IntoIterator<Item = Host>, next: &Lease) -> Ledger {
+fn fleet_after(rig: &Rig, hosts: impl IntoIterator<Item = Host>, next: &Lease) -> FleetIndex {
     let policy = Arc::new(Policy { allocate: true, ..policy() });
-    let mut ledger = Ledger::new(policy, Arc::new(host_list(hosts)), Kind::HostLease, &[]);
-    [&rig.lease, next].into_iter().for_each(|lease| ledger.put_lease(Arc::new(lease.clone())));
-    rig.records.values().for_each(|record| ledger.put_record(record.clone()));
-    ledger.take_changed();
-    ledger
+    let mut fleet = FleetIndex::new(policy, Arc::new(host_list(hosts)), Kind::HostLease, &[]);
+    [&rig.lease, next].into_iter().for_each(|lease| fleet.put_lease(Arc::new(lease.clone())));
+    rig.records.values().for_each(|record| fleet.put_record(record.clone()));
+    fleet.take_changed();
+    fleet
 }
 
 #[test]
@@ -50,24 +50,24 @@ fn a_new_lease_cannot_take_a_previous_id() {
 fn a_renamed_host_goes_to_no_other_lease_until_its_record_is_gone() {
     let by_serial = Host { serial: Some("sn-h1".into()), ..elsewhere("r4") };
     for entry in [renamed(), host("r4", &[]), by_serial] {
-        let (rig, naming, waiting) =
+        let (rig, claimant, waiting) =
             (Rig::ready(), lease("b", json!({"externalHostID": "r4"})), lease("b", unplaced()));
-        let tenure = ledger_after(&rig, [entry.clone()], &naming).tenure(&naming);
-        assert_eq!((tenure.claim, tenure.alias.as_deref()), (Claim::Rival, Some("h1")));
+        let binding = fleet_after(&rig, [entry.clone()], &claimant).binding(&claimant);
+        assert_eq!((binding.claim, binding.alias.as_deref()), (Claim::HeldByOther, Some("h1")));
 
-        let mut ledger = ledger_after(&rig, [entry], &waiting);
-        assert_eq!(ledger.tenure(&waiting).host_id, "");
-        ledger.remove_lease(&rig.lease.key, &rig.lease.meta.uid);
-        ledger.remove_record("h1", 1);
-        assert!(ledger.take_changed().contains(&waiting.key));
-        assert_eq!(ledger.tenure(&waiting).host_id, "r4");
+        let mut fleet = fleet_after(&rig, [entry], &waiting);
+        assert_eq!(fleet.binding(&waiting).host_id, "");
+        fleet.remove_lease(&rig.lease.key, &rig.lease.meta.uid);
+        fleet.remove_record("h1", 1);
+        assert!(fleet.take_changed().contains(&waiting.key));
+        assert_eq!(fleet.binding(&waiting).host_id, "r4");
     }
 }
 
 #[test]
 fn a_host_that_only_left_the_list_holds_up_no_other() {
     let waiting = lease("b", unplaced());
-    assert_eq!(ledger_after(&Rig::ready(), [elsewhere("h2")], &waiting).tenure(&waiting).host_id, "h2");
+    assert_eq!(fleet_after(&Rig::ready(), [elsewhere("h2")], &waiting).binding(&waiting).host_id, "h2");
 }
 
 #[test]
@@ -84,12 +84,12 @@ fn a_bmc_that_shows_another_leases_machine_is_not_touched() {
 #[test]
 fn of_two_leases_that_read_one_machine_at_once_the_first_goes_ahead() {
     let leases = ["h1", "h2"].map(|id| lease(id, json!({"externalHostID": id})));
-    let mut ledger =
-        Ledger::new(Arc::new(policy()), Arc::new(host_list(["h1", "h2"].map(elsewhere))), Kind::HostLease, &[]);
+    let mut fleet =
+        FleetIndex::new(Arc::new(policy()), Arc::new(host_list(["h1", "h2"].map(elsewhere))), Kind::HostLease, &[]);
     for lease in leases.iter().rev() {
-        ledger.put_lease(Arc::new(lease.clone()));
-        ledger.put_record(record(&lease.spec.host_id, lease, None));
-        ledger.sight(&lease.spec.host_id, &reading("one", PowerState::On).identity);
+        fleet.put_lease(Arc::new(lease.clone()));
+        fleet.put_record(record(&lease.spec.host_id, lease, None));
+        fleet.sight(&lease.spec.host_id, &reading("one", PowerState::On).identity);
     }
-    assert_eq!(leases.map(|lease| ledger.tenure(&lease).alias), [Some("h2".into()), None]);
+    assert_eq!(leases.map(|lease| fleet.binding(&lease).alias), [Some("h2".into()), None]);
 }

@@ -8,7 +8,7 @@ use super::{fixtures::*, rig::Rig};
 use crate::{
     config::{Host, Policy},
     lease::{ConditionType as Type, Edit, Kind, Lease, PAUSED_ANNOTATION, Phase},
-    plan::{Ledger, Write},
+    plan::{FleetIndex, Write},
 };
 
 const RUNNING: &str = "Progressing P Provisioning";
@@ -19,8 +19,8 @@ fn allocating(selector: serde_json::Value) -> Rig {
     rig
 }
 
-fn ledger(hosts: impl IntoIterator<Item = Host>) -> Ledger {
-    Ledger::new(Arc::new(Policy { allocate: true, ..policy() }), Arc::new(host_list(hosts)), Kind::HostLease, &[])
+fn fleet(hosts: impl IntoIterator<Item = Host>) -> FleetIndex {
+    FleetIndex::new(Arc::new(Policy { allocate: true, ..policy() }), Arc::new(host_list(hosts)), Kind::HostLease, &[])
 }
 
 fn waiter(name: &str, born: i64, selector: serde_json::Value) -> Arc<Lease> {
@@ -30,9 +30,9 @@ fn waiter(name: &str, born: i64, selector: serde_json::Value) -> Arc<Lease> {
     Arc::new(lease)
 }
 
-fn offers<const N: usize>(ledger: &mut Ledger, leases: [&Arc<Lease>; N]) -> [String; N] {
-    ledger.take_changed();
-    leases.map(|lease| ledger.tenure(lease).host_id)
+fn offers<const N: usize>(fleet: &mut FleetIndex, leases: [&Arc<Lease>; N]) -> [String; N] {
+    fleet.take_changed();
+    leases.map(|lease| fleet.binding(lease).host_id)
 }
 
 #[test]
@@ -75,54 +75,54 @@ fn l31_no_match_and_no_free_host_both_wait() {
 
 #[test]
 fn the_oldest_lease_is_served_first_whatever_it_asks_for() {
-    let mut ledger = ledger([host("h1", &[("rack", "r1")])]);
-    ledger.put_record(record("h1", &lease("gone", json!({})), Some("linux")));
+    let mut fleet = fleet([host("h1", &[("rack", "r1")])]);
+    fleet.put_record(record("h1", &lease("gone", json!({})), Some("linux")));
     let (young, old) = (waiter("a", 30, json!({})), waiter("b", 20, json!({"rack": "r1"})));
     let hopeless = waiter("c", 10, json!({"rack": "r2"}));
-    [&young, &old, &hopeless].into_iter().for_each(|lease| ledger.put_lease(lease.clone()));
-    assert_eq!(offers(&mut ledger, [&young, &old, &hopeless]), ["", "", ""]);
-    ledger.remove_record("h1", 1);
-    assert_eq!(offers(&mut ledger, [&young, &old, &hopeless]), ["", "h1", ""]);
-    ledger.remove_lease(&old.key, &old.meta.uid);
-    assert_eq!(offers(&mut ledger, [&young, &hopeless]), ["h1", ""]);
+    [&young, &old, &hopeless].into_iter().for_each(|lease| fleet.put_lease(lease.clone()));
+    assert_eq!(offers(&mut fleet, [&young, &old, &hopeless]), ["", "", ""]);
+    fleet.remove_record("h1", 1);
+    assert_eq!(offers(&mut fleet, [&young, &old, &hopeless]), ["", "h1", ""]);
+    fleet.remove_lease(&old.key, &old.meta.uid);
+    assert_eq!(offers(&mut fleet, [&young, &hopeless]), ["h1", ""]);
 }
 
 #[test]
 fn a_host_that_is_held_named_dirty_or_unreadable_is_offered_to_no_one() {
-    let mut ledger = ledger(["h1", "h2", "h3", "h4", "h5"].map(|id| host(id, &[])));
+    let mut fleet = fleet(["h1", "h2", "h3", "h4", "h5"].map(|id| host(id, &[])));
     let (holder, gone) = (lease("holder", json!({})), lease("gone", json!({})));
-    ledger.put_record(record("h1", &holder, None));
-    ledger.put_lease(Arc::new(holder));
-    ledger.put_lease(Arc::new(lease("foreign", json!({"externalHostID": "h2", "hostClass": "other"}))));
-    ledger.put_record(record("h3", &gone, Some("linux")));
-    ledger.put_record(crate::lease::HostRecord { unreadable: true, ..record("h4", &gone, None) });
+    fleet.put_record(record("h1", &holder, None));
+    fleet.put_lease(Arc::new(holder));
+    fleet.put_lease(Arc::new(lease("foreign", json!({"externalHostID": "h2", "hostClass": "other"}))));
+    fleet.put_record(record("h3", &gone, Some("linux")));
+    fleet.put_record(crate::lease::HostRecord { unreadable: true, ..record("h4", &gone, None) });
     let (first, second) = (waiter("a", 1, json!({})), waiter("b", 2, json!({})));
-    [&first, &second].into_iter().for_each(|lease| ledger.put_lease(lease.clone()));
-    assert_eq!(offers(&mut ledger, [&first, &second]), ["h5", ""]);
-    ledger.put_lease(Arc::new(lease("late", json!({"externalHostID": "h5"}))));
-    assert!(ledger.take_changed().contains(&first.key));
-    assert_eq!(offers(&mut ledger, [&first, &second]), ["", ""]);
+    [&first, &second].into_iter().for_each(|lease| fleet.put_lease(lease.clone()));
+    assert_eq!(offers(&mut fleet, [&first, &second]), ["h5", ""]);
+    fleet.put_lease(Arc::new(lease("late", json!({"externalHostID": "h5"}))));
+    assert!(fleet.take_changed().contains(&first.key));
+    assert_eq!(offers(&mut fleet, [&first, &second]), ["", ""]);
 }
 
 #[test]
 fn a_paused_lease_keeps_no_host_from_the_others() {
-    let mut ledger = ledger([host("h1", &[])]);
+    let mut fleet = fleet([host("h1", &[])]);
     let (mut paused, next) = (waiter("a", 1, json!({})), waiter("b", 2, json!({})));
     Arc::make_mut(&mut paused).meta.annotations.insert(PAUSED_ANNOTATION.into(), "true".into());
-    [&paused, &next].into_iter().for_each(|lease| ledger.put_lease(lease.clone()));
-    assert_eq!(offers(&mut ledger, [&paused, &next]), ["", "h1"]);
+    [&paused, &next].into_iter().for_each(|lease| fleet.put_lease(lease.clone()));
+    assert_eq!(offers(&mut fleet, [&paused, &next]), ["", "h1"]);
 }
 
 #[test]
 fn a_freed_host_wakes_one_lease_of_a_long_queue() {
-    let mut ledger = ledger((0..200).map(|n| host(&format!("h{n:03}"), &[])));
+    let mut fleet = fleet((0..200).map(|n| host(&format!("h{n:03}"), &[])));
     let leases = Vec::from_iter((0..400).map(|n| waiter(&format!("l{n}"), n, json!({}))));
-    leases.iter().rev().for_each(|lease| ledger.put_lease(lease.clone()));
-    ledger.take_changed();
+    leases.iter().rev().for_each(|lease| fleet.put_lease(lease.clone()));
+    fleet.take_changed();
     for (n, lease) in leases.iter().enumerate() {
-        assert_eq!(ledger.tenure(lease).host_id, if n < 200 { format!("h{n:03}") } else { String::new() });
+        assert_eq!(fleet.binding(lease).host_id, if n < 200 { format!("h{n:03}") } else { String::new() });
     }
-    ledger.remove_lease(&leases[7].key, &leases[7].meta.uid);
-    assert_eq!(Vec::from_iter(ledger.take_changed()), [leases[200].key.clone(), leases[7].key.clone()]);
-    assert_eq!(ledger.tenure(&leases[200]).host_id, "h007");
+    fleet.remove_lease(&leases[7].key, &leases[7].meta.uid);
+    assert_eq!(Vec::from_iter(fleet.take_changed()), [leases[200].key.clone(), leases[7].key.clone()]);
+    assert_eq!(fleet.binding(&leases[200]).host_id, "h007");
 }

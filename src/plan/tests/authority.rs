@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     fixtures::*,
-    rig::{Manner, Rig},
+    rig::{Rig, ServerBehaviour},
 };
 use crate::{
     fault::Reason,
@@ -204,7 +204,7 @@ fn l07_a_lease_may_move_off_a_clean_host() {
 #[test]
 fn l07_a_reset_does_not_follow_a_lease_to_its_next_host() {
     let mut rig = Rig::new(json!({"templateID": "noop", "poweredOn": true}));
-    rig.expect("Ready Ready", &["On"]).on_reset = Manner::Ignores;
+    rig.expect("Ready Ready", &["On"]).on_reset = ServerBehaviour::Ignores;
     rig.request("restart").expect("Progressing P Restarting", &["GracefulShutdown"]);
     rig.edit(json!({"externalHostID": "h2"})).wait(600).expect("Ready Ready", &[]);
 }

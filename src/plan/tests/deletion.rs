@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     fixtures::*,
-    rig::{Manner, Rig},
+    rig::{Rig, ServerBehaviour},
 };
 use crate::{
     fault::Reason,
@@ -45,7 +45,7 @@ fn l25_a_dirty_host_is_wiped_then_marked_clean_then_released() {
 #[test]
 fn l25_an_active_job_is_cancelled_and_awaited_first() {
     let mut rig = Rig::provisioning();
-    rig.on_cancel = Manner::Ignores;
+    rig.on_cancel = ServerBehaviour::Ignores;
     rig.delete().wait(899).expect(WIPING, &["cancel 1"]).wait(1).expect("Deleting D S CancelIgnored", &[]);
     rig.end_job(JobProgress::Canceled).expect(WIPING, &["deprovision"]);
 }
@@ -53,17 +53,17 @@ fn l25_an_active_job_is_cancelled_and_awaited_first() {
 #[test]
 fn l25_a_refused_cancel_is_repeated() {
     let mut rig = Rig::provisioning();
-    rig.on_cancel = Manner::Refuses(Reason::AapUnreachable);
-    rig.delete().expect(WIPING, &["cancel 1"]).on_cancel = Manner::Obeys;
+    rig.on_cancel = ServerBehaviour::Refuses(Reason::AapUnreachable);
+    rig.delete().expect(WIPING, &["cancel 1"]).on_cancel = ServerBehaviour::Obeys;
     rig.wait(2).expect(WIPING, &["cancel 1", "deprovision"]);
 }
 
 #[test]
 fn l25_an_unconfirmed_launch_is_settled_first() {
     let mut rig = Rig::new(json!({}));
-    rig.on_launch = Manner::LosesRequest;
+    rig.on_launch = ServerBehaviour::LosesRequest;
     rig.wait(10).delete().wait(100).expect("Deleting P LaunchUnconfirmed", &["provision"]).land_launch();
-    rig.on_launch = Manner::Obeys;
+    rig.on_launch = ServerBehaviour::Obeys;
     rig.expect(WIPING, &["cancel 1", "deprovision"]);
 }
 

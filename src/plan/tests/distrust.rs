@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{
     deletion::{RELEASED, assert_released},
     fixtures::*,
-    rig::{Manner, Rig},
+    rig::{Rig, ServerBehaviour},
 };
 use crate::{
     fault::Reason,
@@ -178,7 +178,7 @@ fn nothing_in_a_lease_makes_its_wipe_too_large() {
 fn a_lease_whose_record_is_refused_asks_for_no_turn() {
     let mut rig = Rig::new(json!({}));
     rig.store_refuses = |write| matches!(write, Write::PutRecord(record) if record.dirty.is_some());
-    assert_eq!(rig.expect("Failed D FinalizerFailed", &[]).seen.turn, None);
+    assert_eq!(rig.expect("Failed D FinalizerFailed", &[]).driver.seen.admission, None);
 }
 
 fn on_anothers_data() -> Rig {
@@ -191,21 +191,21 @@ fn on_anothers_data() -> Rig {
 fn reprovision_claims_anothers_data_only_once_the_doubt_is_on_show() {
     let mut rig = on_anothers_data();
     rig.request("reprovision").expect(IN_DOUBT, &[]);
-    let ignored = Operation::of(&rig.lease.status).unwrap().unwrap().ignored;
+    let ignored = Operation::of(&rig.lease.status).unwrap().unwrap().requests.ignored;
     assert!(ignored.unwrap().message.contains("another lease's data"));
     rig.request("reprovision").expect(RUNNING, &["provision"]);
-    assert_eq!(Operation::of(&rig.lease.status).unwrap().unwrap().ignored, None);
+    assert_eq!(Operation::of(&rig.lease.status).unwrap().unwrap().requests.ignored, None);
 }
 
 #[test]
 fn dropping_the_template_does_not_hand_over_data_that_was_never_overwritten() {
-    for (manner, end, row) in [
-        (Manner::Refuses(Reason::AapUnreachable), None, IN_DOUBT),
-        (Manner::Obeys, Some(JobProgress::Failed), IN_DOUBT),
-        (Manner::Obeys, Some(JobProgress::Succeeded), READY),
+    for (behaviour, end, row) in [
+        (ServerBehaviour::Refuses(Reason::AapUnreachable), None, IN_DOUBT),
+        (ServerBehaviour::Obeys, Some(JobProgress::Failed), IN_DOUBT),
+        (ServerBehaviour::Obeys, Some(JobProgress::Succeeded), READY),
     ] {
         let mut rig = on_anothers_data();
-        rig.on_launch = manner;
+        rig.on_launch = behaviour;
         rig.expect(IN_DOUBT, &[]).request("reprovision").run();
         rig.edit(json!({"templateID": "noop"}));
         end.map(|end| rig.end_job(end));

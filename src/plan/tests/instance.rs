@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     deletion::{RELEASED, assert_released},
     fixtures::*,
-    rig::{Manner, Rig},
+    rig::{Rig, ServerBehaviour},
 };
 use crate::{host::PowerState, job::JobProgress, lease::Kind};
 
@@ -33,7 +33,7 @@ fn it_has_its_own_finalizer_and_field_names() {
 #[test]
 fn a_changed_trigger_restarts_and_is_echoed_once_the_host_is_on_again() {
     let mut rig = ready(json!({}));
-    rig.on_reset = Manner::Ignores;
+    rig.on_reset = ServerBehaviour::Ignores;
     rig.edit(json!({"restartTrigger": 7})).expect("Progressing P Restarting", &["GracefulShutdown"]);
     rig.power = PowerState::Off;
     assert_eq!(rig.crash().expect("Progressing P Restarting", &["On"]).lease.status.restart_trigger, None);

@@ -8,7 +8,7 @@ use super::rig::Rig;
 use crate::{
     config::{GuardPolicy, Stagger},
     job::JobProgress,
-    plan::{Need, Turn, Work},
+    plan::{Admission, AdmissionRequest, Work},
 };
 
 pub const GUARD: Option<GuardPolicy> = Some(GuardPolicy { max_disruptions: 2, window: Duration::from_mins(10) });
@@ -20,7 +20,7 @@ pub fn stagger() -> Option<Stagger> {
 
 fn behind_a_shut_guard() -> Rig {
     let mut rig = Rig::ready();
-    (rig.policy.guard, rig.turn) = (GUARD, Turn::Held);
+    (rig.policy.guard, rig.admission) = (GUARD, Admission::Held);
     rig.needs.clear();
     rig
 }
@@ -28,21 +28,21 @@ fn behind_a_shut_guard() -> Rig {
 #[test]
 fn l28_a_launch_keeps_its_place_in_the_queue_and_records_no_intent() {
     let mut rig = Rig::new(json!({}));
-    rig.turn = Turn::Queued;
+    rig.admission = Admission::Queued;
     rig.wait(600).expect("Progressing P Queued", &[]);
-    assert_eq!(rig.needs, [Need { work: Work::Launch, disrupts: false }]);
+    assert_eq!(rig.needs, [AdmissionRequest { work: Work::Launch, disrupts: false }]);
     assert!(rig.lease.status.jobs.is_empty() && rig.dirty("h1").is_none());
-    rig.turn = Turn::Granted;
+    rig.admission = Admission::Granted;
     rig.expect("Progressing P Provisioning", &["provision"]);
 }
 
 #[test]
 fn l28_only_power_on_is_staggered() {
     let mut rig = Rig::ready();
-    (rig.policy.power.stagger, rig.turn) = (stagger(), Turn::Queued);
+    (rig.policy.power.stagger, rig.admission) = (stagger(), Admission::Queued);
     rig.edit(json!({"poweredOn": false})).expect("Ready Ready", &["GracefulShutdown"]);
-    rig.edit(json!({"poweredOn": true})).wait(100).expect("Progressing P Queued", &[]).turn = Turn::Granted;
-    assert_eq!(rig.expect("Ready Ready", &["On"]).seen.turn, None);
+    rig.edit(json!({"poweredOn": true})).wait(100).expect("Progressing P Queued", &[]).admission = Admission::Granted;
+    assert_eq!(rig.expect("Ready Ready", &["On"]).driver.seen.admission, None);
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn l29_each_disruption_is_held_until_the_guard_reopens() {
         let mut rig = behind_a_shut_guard();
         disrupt(&mut rig).wait(100).crash().expect(held, &[]);
         assert!(rig.needs.iter().all(|need| need.disrupts));
-        rig.turn = Turn::Granted;
+        rig.admission = Admission::Granted;
         rig.expect(row, actions);
     }
 }
@@ -67,9 +67,9 @@ fn l29_each_disruption_is_held_until_the_guard_reopens() {
 #[test]
 fn l29_an_approved_launch_skips_the_guard_but_not_the_queue() {
     let mut rig = behind_a_shut_guard();
-    rig.edit(json!({"templateID": "bsd"})).expect(HELD, &[]).turn = Turn::Queued;
+    rig.edit(json!({"templateID": "bsd"})).expect(HELD, &[]).admission = Admission::Queued;
     rig.request("approve").expect("Progressing P Queued", &[]);
-    assert_eq!(rig.needs.last(), Some(&Need { work: Work::Launch, disrupts: false }));
+    assert_eq!(rig.needs.last(), Some(&AdmissionRequest { work: Work::Launch, disrupts: false }));
 }
 
 #[test]
@@ -90,5 +90,5 @@ fn l29_a_first_installation_and_its_retries_disrupt_nobody_but_the_wipe_does() {
     assert!(rig.sent.len() == 2 && rig.needs.iter().all(|need| !need.disrupts));
     rig.template = Some(Ok(super::fixtures::TEMPLATE));
     rig.delete().run();
-    assert_eq!(rig.needs.last(), Some(&Need { work: Work::Launch, disrupts: true }));
+    assert_eq!(rig.needs.last(), Some(&AdmissionRequest { work: Work::Launch, disrupts: true }));
 }

@@ -4,14 +4,14 @@ use serde_json::json;
 
 use super::{
     fixtures::*,
-    rig::{Manner, Rig},
+    rig::{Rig, ServerBehaviour},
 };
 use crate::{
     fault::Reason,
     host::{PowerState, Reading},
     job::JobProgress,
     lease::{ConditionType as Type, Phase},
-    plan::{Observation, Turn},
+    plan::{Admission, Observation},
 };
 
 const READY: &str = "Ready Ready";
@@ -19,10 +19,10 @@ const POWERING_ON: &str = "Progressing P PoweringOn";
 const POWERING_OFF: &str = "Progressing P PoweringOff";
 const RESTARTING: &str = "Progressing P Restarting";
 
-fn shutting_down(manner: Manner) -> Rig {
+fn shutting_down(behaviour: ServerBehaviour) -> Rig {
     let mut rig = Rig::ready();
-    rig.on_reset = manner;
-    rig.edit(json!({"poweredOn": false})).expect(POWERING_OFF, &["GracefulShutdown"]).on_reset = Manner::Obeys;
+    rig.on_reset = behaviour;
+    rig.edit(json!({"poweredOn": false})).expect(POWERING_OFF, &["GracefulShutdown"]).on_reset = ServerBehaviour::Obeys;
     rig
 }
 
@@ -33,7 +33,7 @@ fn drift(rig: &mut Rig) -> &mut Rig {
 
 #[test]
 fn l19_off_is_graceful_and_leaves_the_lease_available() {
-    let mut rig = shutting_down(Manner::Ignores);
+    let mut rig = shutting_down(ServerBehaviour::Ignores);
     rig.shows(Type::PowerSynced, "False/Progressing").shows(Type::Available, "True/Provisioned");
     rig.power = PowerState::Off;
     rig.wait(1).expect(READY, &[]).shows(Type::PowerSynced, "True/PowerOff");
@@ -49,29 +49,29 @@ fn l19_off_is_forced_where_nothing_else_is_offered() {
 
 #[test]
 fn l19_a_shutdown_that_is_ignored_or_lost_is_forced_after_its_time() {
-    for manner in [Manner::Ignores, Manner::LosesRequest] {
-        shutting_down(manner).wait(179).expect(POWERING_OFF, &[]).wait(1).expect(READY, &["ForceOff"]);
+    for behaviour in [ServerBehaviour::Ignores, ServerBehaviour::LosesRequest] {
+        shutting_down(behaviour).wait(179).expect(POWERING_OFF, &[]).wait(1).expect(READY, &["ForceOff"]);
     }
 }
 
 #[test]
 fn l19_a_refused_reset_is_retried() {
-    shutting_down(Manner::Refuses(Reason::BmcUnreachable)).wait(2).expect(READY, &["GracefulShutdown"]);
+    shutting_down(ServerBehaviour::Refuses(Reason::BmcUnreachable)).wait(2).expect(READY, &["GracefulShutdown"]);
 }
 
 #[test]
 fn l19_a_reset_that_is_refused_for_good_stalls() {
     let mut rig = Rig::ready();
-    rig.on_reset = Manner::Refuses(Reason::BmcAuthFailed);
+    rig.on_reset = ServerBehaviour::Refuses(Reason::BmcAuthFailed);
     rig.edit(json!({"poweredOn": false})).wait(600);
-    rig.expect("Failed D S BmcAuthFailed", &["GracefulShutdown", "GracefulShutdown"]).on_reset = Manner::Obeys;
+    rig.expect("Failed D S BmcAuthFailed", &["GracefulShutdown", "GracefulShutdown"]).on_reset = ServerBehaviour::Obeys;
     rig.request("retry").expect(READY, &["GracefulShutdown"]);
 }
 
 #[test]
 fn l19_a_reset_from_before_a_crash_is_sent_once_more_before_any_force() {
-    let mut rig = shutting_down(Manner::LosesRequest);
-    rig.on_reset = Manner::Ignores;
+    let mut rig = shutting_down(ServerBehaviour::LosesRequest);
+    rig.on_reset = ServerBehaviour::Ignores;
     rig.now += jiff::SignedDuration::from_hours(1);
     rig.crash().expect(POWERING_OFF, &["GracefulShutdown"]);
     rig.crash().wait(179).expect(POWERING_OFF, &[]).wait(1).expect(POWERING_OFF, &["ForceOff"]);
@@ -80,7 +80,7 @@ fn l19_a_reset_from_before_a_crash_is_sent_once_more_before_any_force() {
 #[test]
 fn l19_drift_is_corrected() {
     let mut rig = Rig::ready();
-    rig.on_reset = Manner::Ignores;
+    rig.on_reset = ServerBehaviour::Ignores;
     drift(&mut rig).expect(POWERING_ON, &["On"]).power = PowerState::On;
     rig.wait(4).expect(READY, &[]);
 }
@@ -88,9 +88,9 @@ fn l19_drift_is_corrected() {
 #[test]
 fn l19_a_reset_needs_a_fresh_reading() {
     let mut rig = Rig::ready();
-    (rig.policy.guard, rig.turn) = (super::limits::GUARD, Turn::Held);
+    (rig.policy.guard, rig.admission) = (super::limits::GUARD, Admission::Held);
     rig.edit(json!({"poweredOn": false})).wait(20);
-    (rig.turn, rig.bmc) = (Turn::Granted, |_| Some(Ok(reading("other", PowerState::On))));
+    (rig.admission, rig.bmc) = (Admission::Granted, |_| Some(Ok(reading("other", PowerState::On))));
     rig.expect("Failed D S IdentityMismatch", &[]);
 }
 
@@ -103,20 +103,20 @@ fn l19_a_host_in_transition_is_neither_reset_nor_ready() {
 
 #[test]
 fn l20_a_reset_in_flight_lands_before_the_new_spec_counts() {
-    let mut rig = shutting_down(Manner::Ignores);
+    let mut rig = shutting_down(ServerBehaviour::Ignores);
     rig.edit(json!({"poweredOn": true})).wait(20).crash().expect(POWERING_ON, &[]).power = PowerState::Off;
     rig.wait(4).expect(READY, &["On"]);
 }
 
 #[test]
 fn l20_a_shutdown_that_is_no_longer_wanted_is_not_forced() {
-    let mut rig = shutting_down(Manner::Ignores);
+    let mut rig = shutting_down(ServerBehaviour::Ignores);
     rig.edit(json!({"poweredOn": true})).wait(179).expect(POWERING_ON, &[]).wait(1).expect(READY, &[]);
 }
 
 #[test]
 fn l20_a_job_waits_for_a_reset_in_flight() {
-    let mut rig = shutting_down(Manner::Ignores);
+    let mut rig = shutting_down(ServerBehaviour::Ignores);
     rig.edit(json!({"templateID": "bsd"})).wait(20).expect(POWERING_OFF, &[]).power = PowerState::Off;
     rig.wait(4).expect("Progressing P Provisioning", &["provision"]);
 }
@@ -124,10 +124,10 @@ fn l20_a_job_waits_for_a_reset_in_flight() {
 #[test]
 fn l21_power_that_never_comes_fails_and_is_retried() {
     let mut rig = Rig::new(json!({"templateID": "noop", "poweredOn": true}));
-    rig.on_reset = Manner::Ignores;
+    rig.on_reset = ServerBehaviour::Ignores;
     rig.wait(299).expect(POWERING_ON, &["On"]).wait(1).expect("Failed D PowerTimeout", &[]);
     rig.shows(Type::PowerSynced, "False/PowerTimeout").wait(2).expect("Failed D PowerTimeout", &["On"]);
-    rig.on_reset = Manner::Obeys;
+    rig.on_reset = ServerBehaviour::Obeys;
     rig.wait(304).expect(READY, &["On"]);
 }
 
@@ -156,7 +156,7 @@ fn l22_the_bmc_is_read_every_interval_and_on_each_event() {
     rig.reads = 0;
     assert_eq!(rig.wait(300).reads, 10);
     rig.power = PowerState::Off;
-    rig.note(Observation::Cue).expect(READY, &["On"]);
+    rig.note(Observation::BmcEvent).expect(READY, &["On"]);
 }
 
 #[test]
@@ -189,7 +189,7 @@ fn l23_does_not_cover_a_spec_that_needs_work() {
 #[test]
 fn l24_a_restart_is_off_confirm_on_confirm() {
     let mut rig = Rig::ready();
-    rig.on_reset = Manner::Ignores;
+    rig.on_reset = ServerBehaviour::Ignores;
     rig.request("restart").wait(10).expect(RESTARTING, &["GracefulShutdown"]).power = PowerState::Off;
     rig.wait(10).expect(RESTARTING, &["On"]).power = PowerState::On;
     assert_eq!(rig.wait(600).expect(READY, &[]).lease.request(), None);
@@ -216,7 +216,7 @@ fn l24_a_host_that_is_off_or_wanted_off_is_not_restarted() {
 #[test]
 fn l24_a_new_image_stands_in_for_a_restart_that_was_under_way() {
     let mut rig = Rig::ready();
-    rig.on_reset = Manner::Ignores;
+    rig.on_reset = ServerBehaviour::Ignores;
     rig.request("restart").expect(RESTARTING, &["GracefulShutdown"]).power = PowerState::Off;
     rig.edit(json!({"templateID": "bsd"})).expect("Progressing P Provisioning", &["provision"]).power = PowerState::On;
     rig.end_job(JobProgress::Succeeded).expect(READY, &[]);

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     fixtures::*,
-    rig::{Manner, Rig},
+    rig::{Rig, ServerBehaviour},
 };
 use crate::{
     config::Host, fault::Reason, host::PowerState, job::JobProgress, lease::ConditionType as Type, plan::Observation,
@@ -129,10 +129,10 @@ fn l12_is_checked_again_on_each_occasion() {
 #[test]
 fn l12_a_refused_launch_leaves_no_intent_and_is_not_hammered() {
     let mut rig = Rig::new(json!({}));
-    rig.on_launch = Manner::Refuses(Reason::TemplateUnusable);
+    rig.on_launch = ServerBehaviour::Refuses(Reason::TemplateUnusable);
     rig.wait(600).expect("Failed D S TemplateUnusable", &["provision", "provision"]);
     assert_eq!(rig.lease.status.jobs, []);
-    rig.on_launch = Manner::Obeys;
+    rig.on_launch = ServerBehaviour::Obeys;
     rig.crash().expect(RUNNING, &["provision"]);
 }
 

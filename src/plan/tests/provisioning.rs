@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     fixtures::*,
-    rig::{Manner, Rig},
+    rig::{Rig, ServerBehaviour},
 };
 use crate::{
     fault::Reason,
@@ -21,11 +21,11 @@ const UNCONFIRMED: &str = "Progressing P LaunchUnconfirmed";
 const RETRYING: &str = "Failed D TemplateFailed";
 const STALLED: &str = "Failed D S TemplateFailed";
 
-fn launching(manner: Manner) -> Rig {
+fn launching(behaviour: ServerBehaviour) -> Rig {
     let mut rig = Rig::new(json!({}));
-    rig.on_launch = manner;
+    rig.on_launch = behaviour;
     rig.run();
-    rig.on_launch = Manner::Obeys;
+    rig.on_launch = ServerBehaviour::Obeys;
     rig
 }
 
@@ -85,7 +85,7 @@ fn l13_the_history_keeps_the_last_ten_jobs() {
 
 #[test]
 fn l14_a_lost_reply_is_found_again() {
-    let mut rig = launching(Manner::LosesReply);
+    let mut rig = launching(ServerBehaviour::LosesReply);
     rig.wait(600).expect(RUNNING, &["provision"]);
     assert_eq!(history(&rig), [("1", JobState::Running)]);
 }
@@ -101,7 +101,7 @@ fn l14_a_crash_after_the_launch_repeats_nothing() {
 
 #[test]
 fn l14_a_lost_request_is_repeated_with_its_token_once_aap_has_settled() {
-    let mut rig = launching(Manner::LosesRequest);
+    let mut rig = launching(ServerBehaviour::LosesRequest);
     rig.wait(179).crash().expect(UNCONFIRMED, &["provision"]).wait(1).expect(RUNNING, &["provision"]);
     let [Action::Launch { token: first, .. }, Action::Launch { token: second, .. }] = &rig.sent[..] else { panic!() };
     assert!(first == second && history(&rig).len() == 1);
@@ -109,21 +109,21 @@ fn l14_a_lost_request_is_repeated_with_its_token_once_aap_has_settled() {
 
 #[test]
 fn l14_a_slow_launch_is_awaited() {
-    let mut rig = launching(Manner::LosesRequest);
+    let mut rig = launching(ServerBehaviour::LosesRequest);
     rig.wait(150).land_launch();
     rig.wait(600).expect(RUNNING, &["provision"]);
 }
 
 #[test]
 fn l14_a_search_that_fails_proves_nothing() {
-    let mut rig = launching(Manner::LosesRequest);
+    let mut rig = launching(ServerBehaviour::LosesRequest);
     rig.jobs_fault = Some(fault(Reason::AapUnreachable));
     rig.wait(1200).expect("Progressing D AapUnreachable", &["provision"]);
 }
 
 #[test]
 fn l14_a_late_twin_is_cancelled() {
-    let mut rig = launching(Manner::LosesRequest);
+    let mut rig = launching(ServerBehaviour::LosesRequest);
     rig.wait(180).expect(RUNNING, &["provision", "provision"]).wait(60).land_launch();
     rig.crash().expect(RUNNING, &["cancel 2"]);
     assert_eq!(history(&rig), [("1", JobState::Running)]);
@@ -131,18 +131,18 @@ fn l14_a_late_twin_is_cancelled() {
 
 #[test]
 fn l14_a_cancelled_twin_is_not_taken_for_the_repeat() {
-    let mut rig = launching(Manner::LosesRequest);
+    let mut rig = launching(ServerBehaviour::LosesRequest);
     rig.template = None;
     rig.wait(180).land_launch();
     rig.expect("Progressing P Preflight", &["provision", "cancel 1"]);
-    (rig.template, rig.on_launch) = (Some(Ok(TEMPLATE)), Manner::LosesRequest);
+    (rig.template, rig.on_launch) = (Some(Ok(TEMPLATE)), ServerBehaviour::LosesRequest);
     rig.expect(UNCONFIRMED, &["provision"]).land_launch();
     assert_eq!(history(rig.expect(RUNNING, &[])), [("2", JobState::Running)]);
 }
 
 #[test]
 fn l14_an_intent_so_old_that_its_job_may_be_purged_needs_a_decision() {
-    let mut rig = launching(Manner::LosesRequest);
+    let mut rig = launching(ServerBehaviour::LosesRequest);
     rig.now += Duration::from_hours(3);
     rig.crash().expect("Failed D S NeedsDecision", &["provision"]);
     rig.request("reprovision").expect(RUNNING, &["provision"]);
@@ -158,7 +158,7 @@ fn l15_an_active_job_is_awaited_and_power_is_left_alone() {
 
 #[test]
 fn l15_a_job_that_has_not_started_does_not_time_out() {
-    let mut rig = launching(Manner::LosesRequest);
+    let mut rig = launching(ServerBehaviour::LosesRequest);
     rig.land_launch();
     rig.end_job(JobProgress::Pending).wait(3 * 3600).expect(RUNNING, &["provision"]);
     assert_eq!(history(&rig), [("1", JobState::Pending)]);
@@ -174,7 +174,8 @@ fn l15_a_hung_job_is_cancelled_and_counts_as_failed() {
 #[test]
 fn l15_a_job_that_ended_in_time_behind_an_outage_has_not_timed_out() {
     let mut rig = Rig::provisioning();
-    (rig.jobs_fault, rig.on_cancel) = (Some(fault(Reason::AapUnreachable)), Manner::Refuses(Reason::AapUnreachable));
+    (rig.jobs_fault, rig.on_cancel) =
+        (Some(fault(Reason::AapUnreachable)), ServerBehaviour::Refuses(Reason::AapUnreachable));
     rig.wait(60).end_job(JobProgress::Succeeded).latest_job().finished = Some(START + Duration::from_mins(1));
     rig.wait(7140).jobs_fault = None;
     rig.expect("Ready Ready", &["cancel 1", "On"]);
@@ -183,14 +184,16 @@ fn l15_a_job_that_ended_in_time_behind_an_outage_has_not_timed_out() {
 #[test]
 fn l15_an_ignored_cancel_stalls_and_nothing_overlaps() {
     let mut rig = Rig::provisioning();
-    rig.on_cancel = Manner::Ignores;
+    rig.on_cancel = ServerBehaviour::Ignores;
     rig.wait(7200 + 899).expect(RUNNING, &["cancel 1"]).wait(1).expect("Progressing D S CancelIgnored", &[]);
     rig.end_job(JobProgress::Canceled).crash().expect(RETRYING, &["On"]);
 }
 
 #[test]
 fn l15_a_job_without_our_variables_is_cancelled() {
-    launching(Manner::Ignores).expect(RETRYING, &["provision", "cancel 1"]).says("ignored the launch variables");
+    launching(ServerBehaviour::Ignores)
+        .expect(RETRYING, &["provision", "cancel 1"])
+        .says("ignored the launch variables");
 }
 
 #[test]
@@ -230,7 +233,7 @@ fn l17_a_failure_is_explained_and_stays_through_a_power_change() {
 
 #[test]
 fn l17_the_delay_doubles_up_to_half_an_hour_and_survives_a_crash() {
-    let mut rig = launching(Manner::Obeys);
+    let mut rig = launching(ServerBehaviour::Obeys);
     rig.policy.jobs.max_attempts = 9;
     for minutes in [2, 4, 8, 16, 30, 30] {
         rig.expect(RUNNING, &["provision"]).end_job(JobProgress::Failed);
@@ -255,7 +258,7 @@ fn l17_a_job_that_is_hidden_or_long_missed_may_have_succeeded() {
 
 #[test]
 fn l18_the_last_attempt_stalls_until_the_spec_changes() {
-    let mut rig = launching(Manner::Obeys);
+    let mut rig = launching(ServerBehaviour::Obeys);
     rig.policy.jobs.max_attempts = 2;
     for template in ["bsd", "linux"] {
         rig.end_job(JobProgress::Failed).wait(120).expect(RUNNING, &["provision", "provision"]);

@@ -6,7 +6,7 @@ use super::{
     deletion::{RELEASED, assert_released},
     fixtures::*,
     limits::GUARD,
-    rig::{Manner, Rig},
+    rig::{Rig, ServerBehaviour},
 };
 use crate::{
     fault::Reason,
@@ -170,7 +170,7 @@ fn approve_cannot_be_stored_up() {
 #[test]
 fn abandon_cancels_the_job_and_releases_a_dirty_host() {
     let mut rig = Rig::ready();
-    rig.on_cancel = Manner::Ignores;
+    rig.on_cancel = ServerBehaviour::Ignores;
     rig.delete().run();
     assert_released(rig.request("abandon").expect(RELEASED, &["deprovision", "cancel 2"]), "h1");
     assert_eq!(rig.dirty("h1"), Some("linux"));
@@ -178,12 +178,12 @@ fn abandon_cancels_the_job_and_releases_a_dirty_host() {
 
 #[test]
 fn abandon_needs_no_aap() {
-    for manner in [Manner::Obeys, Manner::LosesRequest] {
+    for behaviour in [ServerBehaviour::Obeys, ServerBehaviour::LosesRequest] {
         let mut rig = Rig::new(json!({}));
-        rig.on_launch = manner;
+        rig.on_launch = behaviour;
         rig.run();
         rig.jobs_fault = Some(fault(Reason::AapUnreachable));
-        rig.on_cancel = Manner::Refuses(Reason::AapUnreachable);
+        rig.on_cancel = ServerBehaviour::Refuses(Reason::AapUnreachable);
         rig.crash().delete().request("abandon").run();
         assert_released(&rig, "h1");
         assert_eq!(rig.dirty("h1"), Some("linux"));

@@ -1,4 +1,4 @@
-//! Drives the real `decide` for one lease, against a store, a BMC and an AAP that a case sets by hand.
+//! Drives the real driver for one lease, against a store, a BMC and an AAP that a case sets by hand.
 
 use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
@@ -16,13 +16,14 @@ use crate::{
         Truth,
     },
     plan::{
-        Action, Ledger, Need, Observation, Observations, Situation, Turn, Wants, Write, decide, observations::Check,
+        Action, Admission, AdmissionRequest, AfterCommit, Backoff, CommitError, Driver, Fact, FleetIndex, Observation,
+        Probes, Write, WriteError, observations::Check,
     },
 };
 
 /// How a server takes a launch, a cancel or a reset.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Manner {
+pub enum ServerBehaviour {
     Obeys,
     /// Accepts, and does nothing; for a launch, drops the variables.
     Ignores,
@@ -44,16 +45,16 @@ pub struct Rig {
     pub template: Option<Result<Template, Fault>>,
     pub jobs: Vec<FoundJob>,
     pub jobs_fault: Option<Fault>,
-    pub on_launch: Manner,
-    pub on_cancel: Manner,
-    pub on_reset: Manner,
-    pub turn: Turn,
+    pub on_launch: ServerBehaviour,
+    pub on_cancel: ServerBehaviour,
+    pub on_reset: ServerBehaviour,
+    pub admission: Admission,
     pub now: Timestamp,
-    pub seen: Observations,
+    pub driver: Driver,
 
     pub writes: Vec<Write>,
     pub sent: Vec<Action>,
-    pub needs: Vec<Need>,
+    pub needs: Vec<AdmissionRequest>,
     pub notices: Vec<String>,
     pub reads: usize,
     actions_checked: usize,
@@ -80,12 +81,12 @@ impl Rig {
             template: Some(Ok(TEMPLATE)),
             jobs: Vec::new(),
             jobs_fault: None,
-            on_launch: Manner::Obeys,
-            on_cancel: Manner::Obeys,
-            on_reset: Manner::Obeys,
-            turn: Turn::Granted,
+            on_launch: ServerBehaviour::Obeys,
+            on_cancel: ServerBehaviour::Obeys,
+            on_reset: ServerBehaviour::Obeys,
+            admission: Admission::Granted,
             now: START,
-            seen: Observations::default(),
+            driver: Driver::default(),
             writes: Vec::new(),
             sent: Vec::new(),
             needs: Vec::new(),
@@ -141,7 +142,7 @@ impl Rig {
     }
 
     pub fn crash(&mut self) -> &mut Self {
-        (self.seen, self.last_listed) = (Observations::default(), None);
+        (self.driver, self.last_listed) = (Driver::default(), None);
         self
     }
 
@@ -168,7 +169,7 @@ impl Rig {
     }
 
     pub fn note(&mut self, observation: Observation) -> &mut Self {
-        self.seen.note(observation, self.now, &self.policy.retry, backoff);
+        self.driver.observe(observation, &Backoff { now: self.now, retry: &self.policy.retry, delay: backoff });
         self
     }
 
@@ -191,43 +192,39 @@ impl Rig {
     /// Carries out one decision. If it was to do nothing, returns when to wake.
     pub fn step(&mut self) -> Option<Option<Timestamp>> {
         let (lease, policy) = (&self.lease, &self.policy);
-        let mut ledger = Ledger::new(Arc::new(policy.clone()), Arc::new(self.hosts.clone()), lease.kind, &[]);
-        self.others.iter().chain([lease]).for_each(|lease| ledger.put_lease(Arc::new(lease.clone())));
-        self.records.values().for_each(|record| ledger.put_record(record.clone()));
-        if let Some(Check { result: Ok(reading), .. }) = &self.seen.bmc {
-            ledger.sight(&lease.spec.host_id, &reading.identity);
+        let mut fleet = FleetIndex::new(Arc::new(policy.clone()), Arc::new(self.hosts.clone()), lease.kind, &[]);
+        self.others.iter().chain([lease]).for_each(|lease| fleet.put_lease(Arc::new(lease.clone())));
+        self.records.values().for_each(|record| fleet.put_record(record.clone()));
+        if let Some(Check { result: Ok(reading), .. }) = &self.driver.seen.bmc {
+            fleet.sight(&lease.spec.host_id, &reading.identity);
         }
-        ledger.take_changed();
-        let tenure = ledger.tenure(lease);
+        fleet.take_changed();
+        let binding = fleet.binding(lease);
         self.nonce += 1;
-        let decision =
-            decide(Situation { lease, tenure: &tenure, seen: &self.seen, policy, now: self.now, nonce: self.nonce });
-        assert!(decision.wake.is_none_or(|wake| wake > self.now));
-        let (seen, idle) = (self.seen.clone(), decision.writes.is_empty());
-        if decision.action.is_some() {
-            assert!(matches!(decision.writes.first(), Some(Write::Status(_))), "an action without its write");
+        let step = self.driver.step(lease, &binding, policy, self.now, self.nonce);
+        assert!(step.wake.is_none_or(|wake| wake > self.now));
+        let (before, idle, mut facts) = (self.driver.clone(), step.commit.is_none(), step.facts);
+        if let Some(commit) = step.commit {
+            assert!(commit.has_status() || !commit.has_action(), "an action without its write");
+            let result = commit.writes.iter().try_for_each(|write| self.write(write.clone()));
+            let backoff = Backoff { now: self.now, retry: &self.policy.retry, delay: backoff };
+            if let AfterCommit::Stored { action, facts: stored } = self.driver.committed(commit, result, &backoff) {
+                facts = stored;
+                action.into_iter().for_each(|action| self.send(action));
+            }
         }
-        let written = decision.writes.into_iter().all(|write| self.write(write));
-        self.notices.extend(decision.notice.map(|notice| notice.message));
-        if decision.recheck {
-            self.note(Observation::Recheck);
-        }
-        match decision.action {
-            Some(action) if written => self.send(action),
-            Some(action) => drop(self.note(Observation::Withheld(action))),
-            None => {}
-        }
-        self.answer(decision.wants, &tenure.host_id);
-        (idle && self.seen == seen).then_some(decision.wake)
+        self.notices.extend(facts.into_iter().filter_map(|fact| match fact {
+            Fact::Warning { message, .. } => Some(message),
+            _ => None,
+        }));
+        self.answer(step.probes, &binding.host_id);
+        (idle && self.driver == before).then_some(step.wake)
     }
 
-    fn write(&mut self, write: Write) -> bool {
-        let refused = (self.store_refuses)(&write);
-        if !matches!(write, Write::Status(_)) {
-            self.note(Observation::Claimed(if refused { Err("Forbidden.".into()) } else { Ok(()) }));
-        }
-        if refused {
-            return false;
+    fn write(&mut self, write: Write) -> Result<(), CommitError> {
+        if (self.store_refuses)(&write) {
+            let of_status = matches!(write, Write::Status(_));
+            return Err(CommitError { error: WriteError::Refused("Forbidden.".into()), of_status });
         }
         match write.clone() {
             Write::Status(status) => {
@@ -241,16 +238,16 @@ impl Rig {
             Write::DeleteRecord(record) => drop(self.records.remove(&record.host)),
         }
         self.writes.push(write);
-        true
+        Ok(())
     }
 
     fn send(&mut self, action: Action) {
         self.sent.push(action.clone());
-        self.note(Observation::Sending(action.clone()));
-        let takes_effect = |manner| matches!(manner, Manner::Obeys | Manner::LosesReply);
+
+        let takes_effect = |behaviour| matches!(behaviour, ServerBehaviour::Obeys | ServerBehaviour::LosesReply);
         let reply = match action {
             Action::Launch { .. } => {
-                let variables_ignored = self.on_launch == Manner::Ignores;
+                let variables_ignored = self.on_launch == ServerBehaviour::Ignores;
                 let job = (takes_effect(self.on_launch) || variables_ignored).then(|| self.land_launch());
                 let launched = || Launched { job: job.unwrap(), variables_ignored };
                 Observation::Launched(delivery(self.on_launch, Reason::AapUnreachable, launched))
@@ -272,32 +269,33 @@ impl Rig {
         self.note(reply);
     }
 
-    fn answer(&mut self, wants: Wants, host: &str) {
-        if wants.read_bmc.is_some() && self.seen.read_begun.is_none() {
+    fn answer(&mut self, probes: Probes, host: &str) {
+        if probes.read_bmc.is_some() && self.driver.seen.read_begun.is_none() {
             self.note(Observation::ReadBegun);
         }
-        if let Some((epoch, result)) = wants.read_bmc.zip((self.bmc)(reading(host, self.power))) {
+        if let Some((key, result)) = probes.read_bmc.zip((self.bmc)(reading(host, self.power))) {
             self.reads += 1;
-            self.note(Observation::ReadBegun).note(Observation::Read(epoch, result));
+            self.note(Observation::ReadBegun).note(Observation::Read(key, result));
         }
-        if let Some(((epoch, _), result)) = wants.check_template.zip(self.template.clone()) {
-            self.note(Observation::Template(epoch, result));
+        if let Some(((key, _), result)) = probes.check_template.zip(self.template.clone()) {
+            self.note(Observation::Template(key, result));
         }
-        self.needs.extend(wants.turn.filter(|need| self.seen.turn.is_none_or(|(asked, _)| asked != *need)));
-        self.note(Observation::Turn(wants.turn.map(|need| (need, self.turn))));
+        self.needs
+            .extend(probes.admission.filter(|need| self.driver.seen.admission.is_none_or(|(asked, _)| asked != *need)));
+        self.note(Observation::Admission(probes.admission.map(|need| (need, self.admission))));
         if let Some(fault) = self.jobs_fault.clone() {
-            if self.seen.jobs_trouble.is_none() && (wants.poll.is_some() || !wants.searches.is_empty()) {
+            if self.driver.seen.aap_failures.is_none() && (probes.poll.is_some() || !probes.searches.is_empty()) {
                 self.note(Observation::JobsUnavailable(fault));
             }
             return;
         }
-        if let Some(found) = self.jobs.iter().find(|found| Some(found.job.id) == wants.poll) {
+        if let Some(found) = self.jobs.iter().find(|found| Some(found.job.id) == probes.poll) {
             if found.job.progress.is_active() {
                 self.last_listed = Some(self.now);
             }
             self.note(Observation::Job { report: found.job.clone(), last_listed: self.last_listed });
         }
-        for search in wants.searches {
+        for search in probes.searches {
             let found = self.jobs.iter().filter(|found| found.token == search.token);
             let jobs = found.map(|found| found.job.clone()).collect();
             self.note(Observation::Searched { token: search.token, begun: self.now, jobs });
@@ -351,11 +349,11 @@ impl Rig {
     }
 }
 
-fn delivery<T>(manner: Manner, outage: Reason, accepted: impl FnOnce() -> T) -> Delivery<T> {
-    match manner {
-        Manner::Obeys | Manner::Ignores => Delivery::Accepted(accepted()),
-        Manner::Refuses(reason) => Delivery::Refused(fault(reason)),
-        Manner::LosesRequest | Manner::LosesReply => Delivery::Unknown(fault(outage)),
+fn delivery<T>(behaviour: ServerBehaviour, outage: Reason, accepted: impl FnOnce() -> T) -> Delivery<T> {
+    match behaviour {
+        ServerBehaviour::Obeys | ServerBehaviour::Ignores => Delivery::Accepted(accepted()),
+        ServerBehaviour::Refuses(reason) => Delivery::Refused(fault(reason)),
+        ServerBehaviour::LosesRequest | ServerBehaviour::LosesReply => Delivery::Unknown(fault(outage)),
     }
 }
 

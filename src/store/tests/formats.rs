@@ -34,7 +34,10 @@ fn as_format(number: u32, sample: &str) -> String {
 fn an_operation_is_read_and_written_back_byte_for_byte() {
     let operation = Operation::parse(OPERATION).unwrap();
     assert_eq!(operation.to_json(), compact(OPERATION));
-    assert_eq!((operation.launch.unwrap().floor, operation.reset.unwrap().kind), (1040, ResetKind::GracefulShutdown));
+    assert_eq!(
+        (operation.jobs.launch.unwrap().floor, operation.power.reset.unwrap().kind),
+        (1040, ResetKind::GracefulShutdown)
+    );
 }
 
 #[test]
@@ -59,7 +62,7 @@ async fn a_database_opens_with_all_that_it_held_and_takes_writes() {
     let snapshot = store.list().await.unwrap();
     let ([lease], [record]) = (&snapshot.leases[..], &snapshot.records[..]) else { panic!("{snapshot:#?}") };
     assert_eq!((&*lease.key.name, lease.status.phase, lease.has_finalizer()), ("web-1", Some(Phase::Ready), true));
-    assert_eq!(Operation::of(&lease.status).unwrap().unwrap().vouched, lease.spec.config_version);
+    assert_eq!(Operation::of(&lease.status).unwrap().unwrap().claim.accepted_version, lease.spec.config_version);
     assert!(record.holder.is_alive_as(Some(lease)) && record.dirty.as_deref() == Some("rhel9"));
     assert!(!snapshot.guard.tripped && snapshot.guard.recent.contains_key("node-1"));
 

@@ -16,9 +16,9 @@ use tokio::time::{Instant, sleep};
 use crate::{
     aap::{Aap, Answer, Answers},
     actors::{
-        interests::{JobSubscriptions, Observed},
         job_watcher::{Environment, JobWatcher},
         services::Settings,
+        subscriptions::{JobSubscriptions, Observed},
     },
     config::Policy,
     fault::{Delivery, Fault, Permit, Reason},

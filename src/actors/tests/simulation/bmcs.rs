@@ -11,11 +11,11 @@ use super::{
     world::{GRACE, Part, World},
 };
 use crate::{
+    bmc::Bmcs,
     config::{Host, HostList, RetryPolicy},
     fault::{Delivery, Fault, Permit, Reason},
     host::{Identity, PowerState, Reading, ResetKind},
     lease::Lease,
-    redfish::Bmcs,
 };
 
 #[derive(Default)]
@@ -113,10 +113,10 @@ impl Bmcs for Link {
         reply.await.unwrap_or_else(|| Delivery::Unknown(silence()))
     }
 
-    fn cues(&self, host: &Arc<Host>) -> BoxStream<'static, ()> {
-        let (listener, cues) = mpsc::unbounded();
+    fn power_events(&self, host: &Arc<Host>) -> BoxStream<'static, ()> {
+        let (listener, power_events) = mpsc::unbounded();
         self.world.get().host(&host.id).listeners.push(listener);
-        cues.boxed()
+        power_events.boxed()
     }
 
     async fn reconfigure(&self, _: &HostList, _: RetryPolicy) {}

@@ -6,9 +6,9 @@
 mod aap;
 mod bmcs;
 mod link;
-mod people;
 mod scenes;
 mod store;
+mod users;
 mod world;
 mod wrong_world;
 
@@ -33,7 +33,7 @@ use crate::actors::{
 };
 use crate::{
     config::{GuardPolicy, Host, HostList, Policy, Stagger},
-    telemetry::{Board, Metrics},
+    telemetry::{Metrics, SharedFleetView},
 };
 
 const HOSTS: usize = 10;
@@ -100,7 +100,7 @@ impl Site {
                 clock,
                 settings: watch::Sender::new(self.settings.clone()),
                 metrics: self.metrics.clone(),
-                board: Board::default(),
+                view: SharedFleetView::default(),
             };
             *engine = Some(Engine::start(Rc::new(services), daemon.to_string()));
         }

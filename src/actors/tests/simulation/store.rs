@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     lease::{Edit, Guard, HostRecord, Kind, Lease, LeaseKey, Status, Version},
-    store::{Change, Event, LeaseStore, Snapshot, Standing, StoreError, StoreResult},
+    store::{Change, Event, LeaderState, LeaseStore, Snapshot, StoreError, StoreResult},
 };
 
 const SEAT_TIME: Duration = Duration::from_mins(4);
@@ -118,7 +118,7 @@ impl Link {
         reply.unwrap_or_else(|| Err(StoreError::Unavailable("no reply".into())))
     }
 
-    async fn stand(&self, standing: &watch::Sender<Standing>) {
+    async fn stand(&self, standing: &watch::Sender<LeaderState>) {
         let (daemon, mut term) = (self.daemon, 0);
         loop {
             let sent = Instant::now();
@@ -127,13 +127,13 @@ impl Link {
                 Ok(open.then(|| world.store.seat = Some((daemon, Instant::now() + SEAT_TIME))).is_some())
             });
             let claim = claim.await;
-            let leads = matches!(*standing.borrow(), Standing::Leader { until, .. } if Instant::now() < until);
+            let leads = matches!(*standing.borrow(), LeaderState::Leader { until, .. } if Instant::now() < until);
             match claim {
                 Ok(true) => {
                     term += u64::from(!leads);
-                    standing.send_replace(Standing::Leader { until: sent + SEAT_TIME * 3 / 4, term });
+                    standing.send_replace(LeaderState::Leader { until: sent + SEAT_TIME * 3 / 4, term });
                 }
-                Ok(false) => drop(standing.send_replace(Standing::Standby)),
+                Ok(false) => drop(standing.send_replace(LeaderState::Standby)),
                 Err(_) => {}
             }
             sleep(MINUTE).await;
@@ -256,13 +256,13 @@ impl LeaseStore for Link {
         self.ask(|_| Ok(())).await
     }
 
-    async fn run_election(&self, _: &str, standing: watch::Sender<Standing>, stop: oneshot::Receiver<()>) {
+    async fn run_election(&self, _: &str, standing: watch::Sender<LeaderState>, stop: oneshot::Receiver<()>) {
         tokio::select! {
             biased;
             _ = stop => {}
             () = self.stand(&standing) => {}
         }
-        standing.send_replace(Standing::Standby);
+        standing.send_replace(LeaderState::Standby);
         self.world.get().store.seat.take_if(|(daemon, _)| *daemon == self.daemon);
     }
 

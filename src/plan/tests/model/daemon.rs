@@ -1,4 +1,4 @@
-//! What stands in for the actors: it feeds the real `Ledger` and `decide`, and carries out a decision step by step.
+//! What stands in for the actors: it feeds the real `FleetIndex` and `Driver`, and makes a commit one write at a time.
 
 use std::{
     hash::{Hash, Hasher},
@@ -16,7 +16,8 @@ use crate::{
     job::JobReport,
     lease::{HostRecord, Kind, Lease, Version},
     plan::{
-        self, Action, Decision, Ledger, Observation, Observations, Situation, Tenure, Turn, Write,
+        self, Action, Admission, AfterCommit, Backoff, CommitError, Driver, FleetIndex, HostBinding, Observation,
+        Write, WriteError,
         tests::fixtures::{START, TEMPLATE, backoff, fault, reading},
     },
 };
@@ -25,8 +26,8 @@ use crate::{
 #[derive(Clone, Default)]
 pub struct View {
     pub known: Store,
-    ledger: Ledger,
-    tenures: [Tenure; 2],
+    fleet: FleetIndex,
+    bindings: [HostBinding; 2],
     /// Of each lease and its tenure.
     digests: [u64; 2],
     lease_version: Version,
@@ -45,8 +46,8 @@ impl View {
         let settings = digest(&(world.policy.allocate, world.hosts.len()));
         remember((store, settings), || {
             let kind = store.leases.iter().flatten().next().map_or(Kind::default(), |lease| lease.kind);
-            let ledger = Ledger::new(world.policy.clone(), world.hosts.clone(), kind, &[]);
-            let mut view = Self { ledger, world: settings, ..Self::default() };
+            let fleet = FleetIndex::new(world.policy.clone(), world.hosts.clone(), kind, &[]);
+            let mut view = Self { fleet, world: settings, ..Self::default() };
             for index in 0..2 {
                 view.take_lease(index, store.leases[index].clone());
                 view.take_record(index, store);
@@ -61,17 +62,17 @@ impl View {
             self.lease_version += 1;
             let mut lease = Lease::clone(lease);
             lease.meta.version = self.lease_version;
-            self.ledger.put_lease(Arc::new(lease));
+            self.fleet.put_lease(Arc::new(lease));
         } else if let Some(gone) = &self.known.leases[index] {
-            self.ledger.remove_lease(&gone.key, &gone.meta.uid);
+            self.fleet.remove_lease(&gone.key, &gone.meta.uid);
         }
         self.known.leases[index] = lease;
     }
 
     fn take_record(&mut self, host: usize, store: &Store) {
         match &store.records[host] {
-            Some(record) => self.ledger.put_record(HostRecord::clone(record)),
-            None => self.ledger.remove_record(HOSTS[host], store.record_versions[host]),
+            Some(record) => self.fleet.put_record(HostRecord::clone(record)),
+            None => self.fleet.remove_record(HOSTS[host], store.record_versions[host]),
         }
         self.known.records[host].clone_from(&store.records[host]);
         self.known.record_versions[host] = store.record_versions[host];
@@ -79,20 +80,20 @@ impl View {
 
     /// As in the supervisor, a lease learns of a new tenure only if the ledger says that it may have one.
     fn review(&mut self) {
-        let changed = self.ledger.take_changed();
+        let changed = self.fleet.take_changed();
         for (index, lease) in self.known.leases.iter().enumerate() {
             match lease {
                 Some(lease) if changed.contains(&lease.key) => {
-                    let tenure = self.ledger.tenure(lease);
+                    let binding = self.fleet.binding(lease);
                     self.digests[index] = digest(&(
                         lease,
-                        &tenure.host_id,
-                        &tenure.claim,
-                        &tenure.stray,
-                        tenure.allocating,
-                        tenure.blanked,
+                        &binding.host_id,
+                        &binding.claim,
+                        &binding.stale_claim,
+                        binding.allocating,
+                        binding.blanked,
                     ));
-                    self.tenures[index] = tenure;
+                    self.bindings[index] = binding;
                 }
                 Some(_) => {}
                 None => self.digests[index] = 0,
@@ -103,21 +104,23 @@ impl View {
 
 #[derive(Clone, Default, PartialEq, Hash)]
 pub struct Actor {
-    pub seen: Shared<Observations>,
+    pub driver: Shared<Driver>,
     sends: u64,
-    decision: Option<Shared<Decision>>,
+    decision: Option<Shared<plan::Step>>,
     /// What `decision` was made from.
     situation: u64,
     pub commit: Option<Commit>,
 }
 
-/// A decision that is being carried out.
+/// A step that is being carried out.
 #[derive(Clone, PartialEq, Hash)]
 pub struct Commit {
-    decision: Shared<Decision>,
+    decision: Shared<plan::Step>,
     /// The version of the lease that the next write is conditional on.
     lease: Shared<Lease>,
     written: usize,
+    /// What the driver has let out, once every write is stored.
+    action: Option<Action>,
     pub host: Option<usize>,
     /// Set by a write that gives the right to send the action.
     pub warrant: Option<super::rules::Warrant>,
@@ -128,6 +131,7 @@ pub enum Outcome {
     Answered,
     RequestLost,
     ReplyLost,
+    Refused,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -173,26 +177,34 @@ impl State {
             let Some((decision, written)) = under_way.or(actor.decision.as_ref().map(|decision| (decision, 0))) else {
                 continue;
             };
+            let write = decision.commit.as_ref().and_then(|commit| commit.writes.get(written));
             let outcomes = [Outcome::Answered, Outcome::RequestLost, Outcome::ReplyLost];
-            offer(written < decision.writes.len(), &outcomes.map(|outcome| Write(lease, outcome)));
-            offer(written == decision.writes.len() && decision.action.is_some(), &[Send(lease), PermitExpires(lease)]);
+            offer(write.is_some(), &outcomes.map(|outcome| Write(lease, outcome)));
+            offer(
+                write.is_some_and(|write| !matches!(write, plan::Write::Status(_))),
+                &[Write(lease, Outcome::Refused)],
+            );
+            offer(
+                actor.commit.as_ref().is_some_and(|commit| commit.action.is_some()),
+                &[Send(lease), PermitExpires(lease)],
+            );
             if actor.commit.is_none() {
-                let (wants, recovers) = (&decision.wants, actor.seen.jobs_trouble.is_some());
-                let follows_jobs = wants.poll.is_some() || !wants.searches.is_empty();
-                let seen_job = actor.seen.job.as_ref().filter(|seen| !seen.outdated).map(|seen| &seen.report);
-                let job_is_news = wants.poll.is_some_and(|id| recovers || seen_job != Some(&self.job_report(id)));
-                let search_is_news = wants.searches.iter().any(|search| {
-                    let result = actor.seen.search(&search.token).filter(|result| result.begun == START);
+                let (probes, recovers) = (&decision.probes, actor.driver.seen.aap_failures.is_some());
+                let follows_jobs = probes.poll.is_some() || !probes.searches.is_empty();
+                let seen_job = actor.driver.seen.job.as_ref().filter(|seen| !seen.outdated).map(|seen| &seen.report);
+                let job_is_news = probes.poll.is_some_and(|id| recovers || seen_job != Some(&self.job_report(id)));
+                let search_is_news = probes.searches.iter().any(|search| {
+                    let result = actor.driver.seen.search(&search.token).filter(|result| result.begun == START);
                     recovers || result.is_none_or(|result| result.jobs != self.jobs_with(&search.token))
                 });
-                offer(wants.read_bmc.is_some(), &[Read(lease), ReadFails(lease)]);
-                offer(wants.check_template.is_some(), &[CheckTemplate(lease)]);
+                offer(probes.read_bmc.is_some(), &[Read(lease), ReadFails(lease)]);
+                offer(probes.check_template.is_some(), &[CheckTemplate(lease)]);
                 offer(job_is_news, &[Poll(lease)]);
                 offer(search_is_news, &[Search(lease)]);
-                offer(wants.check_template.is_some() || follows_jobs, &[AapFails(lease)]);
+                offer(probes.check_template.is_some() || follows_jobs, &[AapFails(lease)]);
             }
         }
-        for record in self.view.ledger.leftovers() {
+        for record in self.view.fleet.orphaned_records() {
             offer(true, &[Sweep(host_index(&record.host).unwrap())]);
         }
         offer(true, &[Crash]);
@@ -205,8 +217,7 @@ impl State {
             DaemonStep::Write(lease, outcome) => self.write(lease, outcome),
             DaemonStep::Send(lease) | DaemonStep::PermitExpires(lease) => {
                 let commit = self.take_commit(lease);
-                let action = commit.decision.action.clone().unwrap();
-                self.note(lease, Observation::Sending(action.clone()));
+                let action = commit.action.clone().unwrap();
                 let call = Call::new(lease, &commit, action);
                 if step.is_fault() {
                     return self.note(lease, call.failure(|| Delivery::Unsent, || Delivery::Unsent));
@@ -236,20 +247,20 @@ impl State {
 
     fn probe(&mut self, lease: usize, step: DaemonStep) {
         let decision = self.actors[lease].decision.clone().unwrap();
-        let (wants, silence) = (&decision.wants, || fault(Reason::AapUnreachable));
-        let observation = match (step, wants.read_bmc, &wants.check_template, wants.poll) {
-            (DaemonStep::Read(_), Some(epoch), ..) => {
-                let host = &self.view.tenures[lease].host_id;
+        let (probes, silence) = (&decision.probes, || fault(Reason::AapUnreachable));
+        let observation = match (step, probes.read_bmc, &probes.check_template, probes.poll) {
+            (DaemonStep::Read(_), Some(key), ..) => {
+                let host = &self.view.bindings[lease].host_id;
                 let on = self.machines[host_index(host).unwrap()].on;
-                Observation::Read(epoch, Ok(reading(host, if on { PowerState::On } else { PowerState::Off })))
+                Observation::Read(key, Ok(reading(host, if on { PowerState::On } else { PowerState::Off })))
             }
-            (DaemonStep::ReadFails(_), Some(epoch), ..) => Observation::Read(epoch, Err(fault(Reason::BmcUnreachable))),
-            (DaemonStep::CheckTemplate(_), _, Some((epoch, _)), _) => Observation::Template(*epoch, Ok(TEMPLATE)),
-            (DaemonStep::AapFails(_), _, Some((epoch, _)), _) => Observation::Template(*epoch, Err(silence())),
+            (DaemonStep::ReadFails(_), Some(key), ..) => Observation::Read(key, Err(fault(Reason::BmcUnreachable))),
+            (DaemonStep::CheckTemplate(_), _, Some((key, _)), _) => Observation::Template(*key, Ok(TEMPLATE)),
+            (DaemonStep::AapFails(_), _, Some((key, _)), _) => Observation::Template(*key, Err(silence())),
             (DaemonStep::AapFails(_), ..) => Observation::JobsUnavailable(silence()),
             (DaemonStep::Poll(_), .., Some(id)) => Observation::Job { report: self.job_report(id), last_listed: None },
             _ => {
-                for token in wants.searches.iter().map(|search| search.token.clone()) {
+                for token in probes.searches.iter().map(|search| search.token.clone()) {
                     let jobs: Vec<JobReport> = self.jobs_with(&token);
                     self.note(lease, Observation::Searched { token, begun: START, jobs });
                 }
@@ -260,13 +271,13 @@ impl State {
     }
 
     pub fn note(&mut self, lease: usize, observation: Observation) {
-        let note = |seen: &mut Observations| {
+        let note = |driver: &mut Driver| {
             if matches!(observation, Observation::Read(..)) {
-                seen.note(Observation::ReadBegun, START, &Default::default(), backoff);
+                driver.observe(Observation::ReadBegun, &at_start(&Default::default()));
             }
-            seen.note(observation.clone(), START, &Default::default(), backoff);
+            driver.observe(observation.clone(), &at_start(&Default::default()));
         };
-        self.actors[lease].seen.change_for(&observation, note);
+        self.actors[lease].driver.change_for(&observation, note);
     }
 
     /// Has each idle actor decide again, if what it knows has changed.
@@ -279,23 +290,22 @@ impl State {
     /// Returns whether that changed what the actor knows.
     fn decide(&mut self, index: usize, world: &World) -> bool {
         let (actor, view) = (&self.actors[index], &self.view);
-        let situation = fingerprint(&(view.digests[index], view.world, &actor.seen, actor.sends));
+        let situation = fingerprint(&(view.digests[index], view.world, &actor.driver, actor.sends));
         if situation == actor.situation {
             return false;
         }
         let decision = remember(situation, || {
-            let (lease, tenure, policy) = (view.known.leases[index].as_ref()?, &view.tenures[index], &*world.policy);
+            let (lease, binding, policy) = (view.known.leases[index].as_ref()?, &view.bindings[index], &*world.policy);
             world.reasons.lock().unwrap().extend(lease.status.headline().reason);
-            let (seen, nonce) = (&*actor.seen, actor.sends + 1);
-            let decision = plan::decide(Situation { lease, tenure, seen, policy, now: START, nonce });
-            (plan::is_managed(lease, tenure, policy) || !decision.writes.is_empty()).then(|| Shared::new(decision))
+            let step = actor.driver.step(lease, binding, policy, START, actor.sends + 1);
+            (plan::ownership(lease, binding, policy).is_ours() || step.commit.is_some()).then(|| Shared::new(step))
         });
-        let turn = decision.as_ref().and_then(|decision| Some((decision.wants.turn?, Turn::Granted)));
-        if turn != actor.seen.turn {
-            self.note(index, Observation::Turn(turn));
+        let admission = decision.as_ref().and_then(|decision| Some((decision.probes.admission?, Admission::Granted)));
+        if admission != actor.driver.seen.admission {
+            self.note(index, Observation::Admission(admission));
             return true;
         }
-        if decision.is_none() && *actor.seen != Observations::default() {
+        if decision.is_none() && *actor.driver != Driver::default() {
             self.dismiss(index);
             return true;
         }
@@ -330,18 +340,27 @@ impl State {
     fn take_commit(&mut self, lease: usize) -> Commit {
         let (actor, view) = (&mut self.actors[lease], &self.view);
         actor.commit.take().unwrap_or_else(|| {
-            let (decision, host) = (actor.decision.take().unwrap(), host_index(&view.tenures[lease].host_id));
+            let (decision, host) = (actor.decision.take().unwrap(), host_index(&view.bindings[lease].host_id));
             actor.situation = 0;
-            actor.sends += u64::from(decision.action.is_some());
-            Commit { decision, lease: view.known.leases[lease].clone().unwrap(), written: 0, host, warrant: None }
+            actor.sends += u64::from(decision.commit.as_ref().unwrap().has_action());
+            Commit {
+                decision,
+                lease: view.known.leases[lease].clone().unwrap(),
+                written: 0,
+                action: None,
+                host,
+                warrant: None,
+            }
         })
     }
 
     fn write(&mut self, lease: usize, outcome: Outcome) {
         let mut commit = self.take_commit(lease);
         let decision = commit.decision.clone();
-        let write = &decision.writes[commit.written];
-        let stored = outcome != Outcome::RequestLost && self.apply(lease, write, &mut commit);
+        let sealed = decision.commit.as_ref().unwrap();
+        let write = &sealed.writes[commit.written];
+        let stored =
+            matches!(outcome, Outcome::Answered | Outcome::ReplyLost) && self.apply(lease, sealed, &mut commit);
         if outcome == Outcome::Answered {
             match write {
                 Write::Status(_) | Write::Edit(_) => self.see_lease(lease),
@@ -351,23 +370,35 @@ impl State {
             }
         }
         commit.written += 1;
-        if !stored || outcome != Outcome::Answered {
-            decision.action.iter().for_each(|action| self.note(lease, Observation::Withheld(action.clone())));
-        } else if commit.written < decision.writes.len() || decision.action.is_some() {
-            self.actors[lease].commit = Some(commit);
-        } else if decision.recheck {
-            self.note(lease, Observation::Recheck);
+        let error = match outcome {
+            Outcome::Answered => (!stored).then_some(WriteError::Conflict),
+            Outcome::Refused => Some(WriteError::Refused(String::new())),
+            Outcome::RequestLost | Outcome::ReplyLost => Some(WriteError::Unanswered(String::new())),
+        };
+        let unfinished = error.is_none() && commit.written < sealed.writes.len();
+        if !unfinished {
+            let result =
+                error.map_or(Ok(()), |error| Err(CommitError { error, of_status: matches!(write, Write::Status(_)) }));
+            (self.actors[lease].driver, commit.action) =
+                remember((&self.actors[lease].driver, &decision, &result), || {
+                    let mut driver = Driver::clone(&self.actors[lease].driver);
+                    let after = driver.committed(sealed.clone(), result.clone(), &at_start(&Default::default()));
+                    // A pause only takes interleavings away, so the count that sets it is left out of the state.
+                    driver.failures = 0;
+                    (Shared::new(driver), if let AfterCommit::Stored { action, .. } = after { action } else { None })
+                });
         }
+        self.actors[lease].commit = (unfinished || commit.action.is_some()).then_some(commit);
     }
 
     /// Makes the write, unless it conflicts.
-    fn apply(&mut self, index: usize, write: &Write, commit: &mut Commit) -> bool {
+    fn apply(&mut self, index: usize, sealed: &plan::Commit, commit: &mut Commit) -> bool {
         let current = self.store.leases[index].as_ref() == Some(&commit.lease);
         if current && commit.written == 0 {
-            self.judge_commit(index, &commit.decision);
+            self.judge_commit(index, &sealed.writes);
         }
         let cause = (commit.decision.clone(), commit.written);
-        match write {
+        match &sealed.writes[commit.written] {
             Write::PutRecord(record) => return self.write_record(Some(index), record, false),
             Write::TakeRecord { record, from } => {
                 return self.is_gone(from) && self.write_record(Some(index), record, false);
@@ -375,7 +406,7 @@ impl State {
             Write::DeleteRecord(record) => return self.write_record(Some(index), record, true),
             _ if !current => return false,
             Write::Status(status) => {
-                commit.warrant = self.judge_status(index, status, commit.decision.action.as_ref());
+                commit.warrant = self.judge_status(index, status, sealed.action.as_ref());
                 commit.lease.change_for(cause, |lease| lease.status = status.clone());
             }
             Write::Edit(edit) => {
@@ -421,4 +452,8 @@ impl Call {
         let (host, warrant) = (commit.host.unwrap(), commit.warrant);
         Self { lease, host, version, warrant, action: Shared::new(action), awaited: true }
     }
+}
+
+fn at_start(retry: &crate::config::RetryPolicy) -> Backoff<'_> {
+    Backoff { now: START, retry, delay: backoff }
 }

@@ -1,4 +1,4 @@
-//! An exhaustive check of the real `decide`, `Observations` and `Ledger` in small worlds of two leases and two hosts.
+//! An exhaustive check of the real `decide`, `Observations` and `FleetIndex` in small worlds of two leases and two hosts.
 //!
 //! Every interleaving is tried of the daemon's writes, probes and actions, of late watches, and of the servers' own
 //! steps, with a bounded number of *deeds* (what people and other controllers do) and *faults* (a crash, a request or
@@ -21,10 +21,10 @@
 //! Settling is checked from every reachable state, under one fair schedule without further deeds or faults.
 
 mod daemon;
-mod people;
 mod rules;
 mod servers;
 mod state;
+mod users;
 mod worlds;
 
 use std::{
@@ -50,7 +50,7 @@ const SETTLING_STEPS: usize = 500;
 struct World {
     policy: Arc<Policy>,
     hosts: Arc<HostList>,
-    deeds: &'static [people::Deed],
+    user_actions: &'static [users::UserAction],
     start: State,
     settling: Mutex<HashSet<u64>>,
     reasons: Mutex<BTreeSet<Reason>>,
@@ -65,8 +65,8 @@ impl World {
             let idle = steps.iter().all(|step| step.cost() == Cost::Fault || step.may_be_late());
             state.server_steps(&mut steps);
             steps.extend((idle && state.has_nothing_in_flight()).then_some(Step::TICK));
-            if state.deeds_left > 0 {
-                state.people_steps(self.deeds, &mut steps);
+            if state.user_actions_left > 0 {
+                state.user_steps(self.user_actions, &mut steps);
             }
         }
         if state.faults_left == 0 {
@@ -80,12 +80,12 @@ impl World {
         match step.cost() {
             Cost::Free => {}
             Cost::Fault => next.faults_left -= 1,
-            Cost::Deed => next.deeds_left -= 1,
+            Cost::UserAction => next.user_actions_left -= 1,
         }
         match step {
             Step::Daemon(step) => next.take_daemon_step(step, self),
             Step::Server(step) => next.take_server_step(step),
-            Step::Person(lease, deed) => next.take_deed(lease, deed),
+            Step::Person(lease, user_action) => next.take_user_action(lease, user_action),
         }
         next.think(self);
         next.judge_ready();
@@ -94,7 +94,7 @@ impl World {
 
     /// Follows the fair schedule until time passes without a write or an action. `visit` may end that early.
     fn come_to_rest(&self, state: &State, mut visit: impl FnMut(u64) -> bool) -> Result<Option<State>, Vec<Step>> {
-        let mut state = State { deeds_left: 0, faults_left: 0, ..state.clone() };
+        let mut state = State { user_actions_left: 0, faults_left: 0, ..state.clone() };
         let (mut taken, mut last_idle) = (Vec::new(), None);
         while taken.len() < SETTLING_STEPS {
             let print = fingerprint(&state);

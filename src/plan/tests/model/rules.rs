@@ -9,7 +9,7 @@ use crate::{
     host::ResetKind,
     job::JobProgress,
     lease::{ConditionType as Type, Edit, HostRecord, JobType, Lease, Operation, Phase, Status},
-    plan::{Action, Decision, Write, tests::fixtures::CLASS},
+    plan::{Action, Write, tests::fixtures::CLASS},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
@@ -112,19 +112,19 @@ impl State {
                 let host = host_index(host_id)?;
                 self.asked.change(|asked| asked[index].touched[host] |= live);
                 let has_intent = status.latest_job().is_some_and(|job| job.is_intent());
-                (has_intent && op.launch.is_some_and(|launch| launch.send == *send), Warrant::Plain)
+                (has_intent && op.jobs.launch.is_some_and(|launch| launch.send == *send), Warrant::Plain)
             }
             Action::Cancel { job, .. } => {
                 let target = self.jobs[*job as usize - 1].clone();
                 self.require(Rule::Cause, target.lease == index && (target.hung || !live));
-                (op.cancel.is_some_and(|cancel| cancel.job == *job), Warrant::Plain)
+                (op.jobs.cancel.is_some_and(|cancel| cancel.job == *job), Warrant::Plain)
             }
             Action::Reset { send, kind } => {
                 let wanted = lease.spec.powered_on == Some(*kind == ResetKind::On);
                 let restarts = self.asked[index].restarts > 0 && lease.spec.powered_on != Some(false);
                 self.require(Rule::Cause, live && (wanted || restarts) && !self.has_job_under_way(index));
                 let warrant = if wanted { Warrant::Plain } else { Warrant::Restart };
-                (op.reset.is_some_and(|reset| reset.send == *send), warrant)
+                (op.power.reset.is_some_and(|reset| reset.send == *send), warrant)
             }
         };
         (ours && recorded).then_some(warrant)
@@ -179,8 +179,8 @@ impl State {
     }
 
     /// Before the first write of a decision. OSAC's allocator frees the host that a release names.
-    pub fn judge_commit(&mut self, index: usize, decision: &Decision) {
-        let Some(Write::Edit(Edit::Release { host_id })) = decision.writes.last() else { return };
+    pub fn judge_commit(&mut self, index: usize, writes: &[Write]) {
+        let Some(Write::Edit(Edit::Release { host_id })) = writes.last() else { return };
         let holder = host_index(host_id).and_then(|host| self.store.live_holder(host));
         self.require(Rule::OneHolder, holder.is_none_or(|holder| holder == index));
         let names_its_own = self.jobs.iter().all(|job| job.lease != index || HOSTS[job.host] == host_id);

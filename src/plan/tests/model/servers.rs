@@ -14,8 +14,8 @@ use crate::{
     job::{JobProgress, JobReport, Launched},
     lease::{JobType, Lease, Operation},
     plan::{
-        Action, Observation, Observations,
-        observations::Trouble,
+        Action, Driver, Observation,
+        observations::FailureStreak,
         tests::fixtures::{START, fault, report},
     },
 };
@@ -233,7 +233,7 @@ impl State {
             };
             self.store.change(|store| store.leases[index] = aged(&store.leases[index]));
             self.show_lease(index, aged(&self.view.known.leases[index]));
-            self.actors[index].seen.change_for("tick", age_observations);
+            self.actors[index].driver.change_for("tick", age_observations);
         }
     }
 }
@@ -255,22 +255,29 @@ fn age_operation(lease: &mut Lease) {
         return;
     };
     let mut op = Operation::parse(&condition.message).unwrap();
-    age(op.launch.iter_mut().chain(&mut op.doubtful).map(|launch| &mut launch.at));
-    age(op.reset.iter_mut().flat_map(|reset| [&mut reset.at, &mut reset.since]));
-    age(op.cancel.iter_mut().map(|cancel| &mut cancel.at).chain(&mut op.failed_at).chain(&mut op.drifts));
+    age(op.jobs.launch.iter_mut().chain(&mut op.jobs.unconfirmed).map(|launch| &mut launch.at));
+    age(op.power.reset.iter_mut().flat_map(|reset| [&mut reset.at, &mut reset.since]));
+    age(op
+        .jobs
+        .cancel
+        .iter_mut()
+        .map(|cancel| &mut cancel.at)
+        .chain(&mut op.jobs.failed_at)
+        .chain(&mut op.power.drifts));
     condition.message = op.to_json();
 }
 
-fn age_observations(seen: &mut Observations) {
-    let troubles: [Option<&mut Trouble>; 6] = [
+fn age_observations(Driver { seen, .. }: &mut Driver) {
+    let streaks: [Option<&mut FailureStreak>; 7] = [
+        seen.write_failures.as_mut(),
         seen.bmc.as_mut().and_then(|check| check.result.as_mut().err()),
         seen.template.as_mut().and_then(|check| check.result.as_mut().err()),
-        seen.jobs_trouble.as_mut(),
-        seen.launch.as_mut().and_then(|attempt| attempt.trouble.as_mut()),
-        seen.cancel.as_mut().and_then(|attempt| attempt.trouble.as_mut()),
-        seen.reset.as_mut().and_then(|attempt| attempt.trouble.as_mut()),
+        seen.aap_failures.as_mut(),
+        seen.launch.as_mut().and_then(|attempt| attempt.failures.as_mut()),
+        seen.cancel.as_mut().and_then(|attempt| attempt.failures.as_mut()),
+        seen.reset.as_mut().and_then(|attempt| attempt.failures.as_mut()),
     ];
-    age(troubles.into_iter().flatten().flat_map(|trouble| [&mut trouble.since, &mut trouble.again_at]));
+    age(streaks.into_iter().flatten().flat_map(|failures| [&mut failures.since, &mut failures.again_at]));
     age(seen.bmc.iter_mut().map(|check| &mut check.at).chain(seen.template.iter_mut().map(|check| &mut check.at)));
     age(seen.job.iter_mut().map(|job| &mut job.at).chain(seen.searches.iter_mut().map(|search| &mut search.begun)));
 }

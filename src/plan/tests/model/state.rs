@@ -15,9 +15,9 @@ use std::{
 
 use super::{
     daemon::{Actor, DaemonStep, View},
-    people::{Asked, Deed},
     rules::Rule,
     servers::{AapJob, Call, Machine, ServerStep},
+    users::{Asked, UserAction},
 };
 use crate::lease::{ConditionType, HostRecord, Lease, Version};
 
@@ -148,7 +148,7 @@ pub struct State {
     pub jobs: Shared<Vec<AapJob>>,
     pub machines: Shared<[Machine; 2]>,
     pub asked: Shared<[Asked; 2]>,
-    pub deeds_left: u8,
+    pub user_actions_left: u8,
     pub faults_left: u8,
     pub broken: Option<Rule>,
 }
@@ -170,14 +170,14 @@ impl fmt::Display for State {
 pub enum Step {
     Daemon(DaemonStep),
     Server(ServerStep),
-    Person(usize, Deed),
+    Person(usize, UserAction),
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cost {
     Free,
     Fault,
-    Deed,
+    UserAction,
 }
 
 impl Step {
@@ -187,7 +187,7 @@ impl Step {
         match self {
             Self::Daemon(step) if step.is_fault() => Cost::Fault,
             Self::Server(step) if step.is_fault() => Cost::Fault,
-            Self::Person(..) => Cost::Deed,
+            Self::Person(..) => Cost::UserAction,
             _ => Cost::Free,
         }
     }
@@ -208,7 +208,7 @@ impl fmt::Debug for Step {
         match self {
             Self::Daemon(step) => step.fmt(f),
             Self::Server(step) => step.fmt(f),
-            Self::Person(lease, deed) => write!(f, "{deed:?}({lease})"),
+            Self::Person(lease, user_action) => write!(f, "{user_action:?}({lease})"),
         }
     }
 }

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::{
     World,
     daemon::View,
-    people::Deed::{self, *},
     servers::{AapJob, Machine},
     state::{HOSTS, LEASES, Shared, State, Step, digest},
+    users::UserAction::{self, *},
 };
 use crate::{
     fault::Reason::{self, *},
@@ -21,7 +21,7 @@ use crate::{
     plan::tests::fixtures::*,
 };
 
-const ALONE: &[Deed] = &[
+const ALONE: &[UserAction] = &[
     ToggleImage,
     ToggleNoop,
     TogglePower,
@@ -38,13 +38,14 @@ const ALONE: &[Deed] = &[
     LoseStatus,
 ];
 
-const TOGETHER: &[Deed] = &[ToggleHost, ToggleNoop, Ask(Reprovision), Ask(Adopt), Ask(Abandon), Delete, Purge, Clear];
+const TOGETHER: &[UserAction] =
+    &[ToggleHost, ToggleNoop, Ask(Reprovision), Ask(Adopt), Ask(Abandon), Delete, Purge, Clear];
 
 /// The most deeds and faults on any one path.
 type Bound = (u8, u8);
 
 impl World {
-    fn new(hosts: usize, leases: impl IntoIterator<Item = Lease>, deeds: &'static [Deed]) -> Self {
+    fn new(hosts: usize, leases: impl IntoIterator<Item = Lease>, user_actions: &'static [UserAction]) -> Self {
         let mut start = State::default();
         leases.into_iter().enumerate().for_each(|(index, lease)| start.put_lease(index, Shared::new(lease)));
         let mut policy = policy();
@@ -53,7 +54,7 @@ impl World {
         let mut world = Self {
             policy: Arc::new(policy),
             hosts: Arc::new(host_list(HOSTS[..hosts].iter().map(|id| host(id, &[])))),
-            deeds,
+            user_actions,
             start: start.clone(),
             settling: Default::default(),
             reasons: Default::default(),
@@ -69,8 +70,9 @@ impl World {
         self
     }
 
-    fn then(mut self, lease: usize, deed: Deed) -> Self {
-        self.start = self.after(&State { deeds_left: 1, ..self.start.clone() }, Step::Person(lease, deed));
+    fn then(mut self, lease: usize, user_action: UserAction) -> Self {
+        self.start =
+            self.after(&State { user_actions_left: 1, ..self.start.clone() }, Step::Person(lease, user_action));
         self
     }
 }
@@ -82,16 +84,18 @@ fn check(name: &str, world: fn() -> World, quick: &[Bound], deep: &[Bound], reas
         Err(_) => (quick.to_vec(), 1, reasons),
         Ok("deep") => (deep.to_vec(), cores, reasons),
         Ok(bound) => {
-            let bound = bound.split_once(',').and_then(|(deeds, faults)| deeds.parse().ok().zip(faults.parse().ok()));
+            let bound = bound
+                .split_once(',')
+                .and_then(|(user_actions, faults)| user_actions.parse().ok().zip(faults.parse().ok()));
             (vec![bound.expect("MODEL_CHECK is `deep` or DEEDS,FAULTS")], cores, &[][..])
         }
     };
     let mut reached = Vec::new();
-    for (deeds, faults) in bounds {
+    for (user_actions, faults) in bounds {
         let mut world = world();
-        (world.start.deeds_left, world.start.faults_left) = (deeds, faults);
+        (world.start.user_actions_left, world.start.faults_left) = (user_actions, faults);
         let (states, shown) = world.check(threads);
-        println!("{name}: {states} states with up to {deeds} deeds and {faults} faults");
+        println!("{name}: {states} states with up to {user_actions} deeds and {faults} faults");
         reached.extend(shown);
     }
     let missed = Vec::from_iter(reasons.iter().filter(|reason| !reached.contains(reason)));
@@ -123,7 +127,7 @@ fn a_ready_lease() {
         world,
         &[(1, 1)],
         &[(2, 1), (1, 2), (3, 0)],
-        &[Restarting, PoweringOff, NeedsDecision, Paused, Releasing],
+        &[Restarting, PoweringOff, FinalizerFailed, NeedsDecision, Paused, Releasing],
     );
 }
 

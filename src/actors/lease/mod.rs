@@ -1,0 +1,399 @@
+//! One actor for each lease. It gives its [`Driver`] all that it learns, and supplies the timers, writes and calls.
+
+mod calls;
+
+use std::rc::Rc;
+
+use actix::{Actor, ActorContext, AsyncContext, Context, Handler};
+use futures::{StreamExt, stream::BoxStream};
+use jiff::Timestamp;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::{
+    context::LeaderContext,
+    messages::{ActorId, Ask, LeaseInput, Mailbox, RequestId, Store},
+    subscriptions::Observed,
+    tasks::ScopedFuture,
+    write_limiter::{Priority, WritePermit},
+};
+use crate::{
+    fault::{Fault, Reason},
+    plan::{
+        Action, Admission, AdmissionRequest, AfterCommit, Backoff, CheckKey, Commit, CommitError, Driver, Fact,
+        Observation, Previous, Probes, Step, WriteError,
+    },
+    retry,
+    telemetry::Service,
+    text::sanitize,
+};
+
+pub struct LeaseActor {
+    leader: Rc<LeaderContext>,
+    supervisor: Rc<Mailbox>,
+    id: ActorId,
+    inputs: watch::Receiver<LeaseInput>,
+    input: LeaseInput,
+    driver: Driver,
+    pending: Pending,
+    /// An action has gone out since the last commit.
+    acted: bool,
+    /// A person has changed the lease since its last status.
+    edited: bool,
+    asked: Option<(RequestId, AdmissionRequest)>,
+    /// Decisions repeat a fact for as long as it applies. It is told once.
+    told: Vec<Fact>,
+    /// How the latest check of each kind ended, so that a failure is logged once.
+    last_read: Option<Result<(), Reason>>,
+    last_template: Option<Result<(), Reason>>,
+    in_flight: Option<TaskTrackerToken>,
+}
+
+/// All that the actor is waiting for. Dropping one cancels it.
+#[derive(Default)]
+struct Pending {
+    input: Option<ScopedFuture>,
+    timer: Option<(Timestamp, ScopedFuture)>,
+    write_permit: Option<(Priority, ScopedFuture)>,
+    commit: Option<ScopedFuture>,
+    /// The backoff after a commit that failed.
+    pause: Option<ScopedFuture>,
+    action: Option<ScopedFuture>,
+    read: Option<ScopedFuture>,
+    power_event: Option<ScopedFuture>,
+    template: Option<(CheckKey, ScopedFuture)>,
+}
+
+impl Actor for LeaseActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        self.listen(self.inputs.clone(), context);
+    }
+}
+
+impl Handler<Observed> for LeaseActor {
+    type Result = ();
+
+    fn handle(&mut self, Observed(observation): Observed, context: &mut Context<Self>) {
+        self.observe(observation, context);
+    }
+}
+
+impl Drop for LeaseActor {
+    fn drop(&mut self) {
+        self.ask(None);
+        self.leader.subscriptions.borrow_mut().remove(self.id);
+    }
+}
+
+/// Deciding.
+impl LeaseActor {
+    pub fn new(
+        leader: Rc<LeaderContext>,
+        supervisor: Rc<Mailbox>,
+        id: ActorId,
+        mut inputs: watch::Receiver<LeaseInput>,
+        first_read: Timestamp,
+    ) -> Self {
+        let (input, driver) = (inputs.borrow_and_update().clone(), Driver::first_reading_at(first_read));
+        let (pending, acted, edited, asked, told, last_read, last_template, in_flight) = Default::default();
+        Self {
+            leader,
+            supervisor,
+            id,
+            inputs,
+            input,
+            driver,
+            pending,
+            acted,
+            edited,
+            asked,
+            told,
+            last_read,
+            last_template,
+            in_flight,
+        }
+    }
+
+    fn listen(&mut self, mut inputs: watch::Receiver<LeaseInput>, context: &mut Context<Self>) {
+        let changed = async move { inputs.changed().await.map(|()| inputs) };
+        self.pending.input = Some(ScopedFuture::new(context, self, changed, |actor, inputs, context| match inputs {
+            Ok(inputs) => actor.listen(inputs, context),
+            Err(_) => context.stop(),
+        }));
+        self.step(None, context);
+    }
+
+    fn note(&mut self, observation: Observation) {
+        let backoff = Backoff { now: self.leader.services.now(), retry: &self.input.policy.retry, delay: retry::delay };
+        self.driver.observe(observation, &backoff);
+    }
+
+    fn observe(&mut self, observation: Observation, context: &mut Context<Self>) {
+        self.note(observation);
+        self.step(None, context);
+    }
+
+    /// Decides, unless a commit is in flight. `permit` is one that the lease has been waiting for.
+    fn step(&mut self, permit: Option<WritePermit>, context: &mut Context<Self>) {
+        if self.pending.commit.is_some() || !self.take_input() {
+            return;
+        }
+        let LeaseInput { lease, binding, policy, .. } = &self.input;
+        let Step { probes, wake, commit, facts } =
+            self.driver.step(lease, binding, policy, self.leader.services.now(), fastrand::u64(..));
+        if !self.driver.is_acting() {
+            // A lease that cannot write must not hold a place that another could use.
+            self.ask(probes.admission.filter(|_| self.pending.pause.is_none()));
+        }
+        self.probe(probes, commit.is_none(), context);
+        self.wake_at(wake, context);
+        if let Some(commit) = commit {
+            self.write(commit, permit, context);
+        } else {
+            self.pending.write_permit = None;
+            self.tell(facts);
+        }
+        let owes_a_write =
+            self.pending.commit.is_some() || matches!(self.pending.write_permit, Some((Priority::Begun, _)));
+        self.in_flight = (self.driver.is_acting() || owes_a_write).then(|| self.leader.in_flight());
+    }
+
+    /// Returns false once the supervisor has dismissed this actor.
+    fn take_input(&mut self) -> bool {
+        match self.inputs.has_changed() {
+            Ok(true) => {}
+            unchanged => return unchanged.is_ok(),
+        }
+        let earlier = std::mem::replace(&mut self.input, self.inputs.borrow_and_update().clone());
+        let (was, is) = (&earlier.lease.meta, &self.input.lease.meta);
+        if (was.generation, was.deleted, &was.annotations) != (is.generation, is.deleted, &is.annotations) {
+            (self.edited, self.pending.pause) = (true, None);
+        }
+        if earlier.binding.entry != self.input.binding.entry {
+            // What is under way may concern another BMC.
+            (self.pending.read, self.pending.power_event) = (None, None);
+        }
+        if earlier.rechecks != self.input.rechecks {
+            self.pending.pause = None;
+            self.note(Observation::Recheck);
+        }
+        if let Some(((asked, request), (answered, admission))) = self.asked.zip(self.input.admission)
+            && asked == answered
+        {
+            if admission == Admission::Granted && earlier.admission != self.input.admission {
+                // The job watcher reports only changes, and a launch needs a fresh word on the last job.
+                self.leader.subscriptions.borrow_mut().remove(self.id);
+            }
+            self.note(Observation::Admission(Some((request, admission))));
+        }
+        true
+    }
+
+    fn ask(&mut self, request: Option<AdmissionRequest>) {
+        if request != self.asked.map(|(_, request)| request) {
+            let id = self.leader.next_id();
+            self.asked = request.map(|request| (id, request));
+            self.note(Observation::Admission(request.map(|request| (request, Admission::Asked))));
+            self.supervisor.ask.do_send(Ask { key: self.input.lease.key.clone(), actor: self.id, id, request });
+        }
+    }
+
+    fn wake_at(&mut self, time: Option<Timestamp>, context: &mut Context<Self>) {
+        if time != self.pending.timer.as_ref().map(|(time, _)| *time) {
+            self.pending.timer = time.map(|time| {
+                let timer =
+                    ScopedFuture::new(context, self, self.leader.services.sleep_until(time), |actor, (), context| {
+                        actor.pending.timer = None;
+                        actor.step(None, context);
+                    });
+                (time, timer)
+            });
+        }
+    }
+
+    fn tell(&mut self, facts: Vec<Fact>) {
+        let LeaseInput { lease, binding, .. } = &self.input;
+        for fact in facts.iter().filter(|fact| !self.told.contains(fact)) {
+            if let Fact::Warning { reason, message } = fact {
+                tracing::warn!(lease = %lease.key, host = %sanitize(&binding.host_id), %reason, "{message}");
+                self.leader.record_event(lease, *reason, message, true);
+            }
+        }
+        self.told = facts;
+    }
+}
+
+/// Writing, and then acting.
+impl LeaseActor {
+    fn write(&mut self, commit: Commit, permit: Option<WritePermit>, context: &mut Context<Self>) {
+        let priority = match () {
+            () if self.acted => Priority::Begun,
+            () if self.edited || commit.records_a_drift() => Priority::Changed,
+            () if Previous::of(&self.input.lease).reason().is_none() => Priority::New,
+            () => Priority::Routine(self.id),
+        };
+        let new_work = priority != Priority::Begun || commit.has_action();
+        if self.pending.pause.is_some() || (self.leader.is_stopping() && new_work) {
+            self.pending.write_permit = None;
+        } else if let Some(permit) = permit.or_else(|| self.leader.write_limiter.try_take()) {
+            self.pending.write_permit = None;
+            self.commit(commit, permit, context);
+        } else if self.pending.write_permit.as_ref().is_none_or(|(waiting, _)| priority < *waiting) {
+            // The commit is dropped, and the lease decided again when its turn comes, so nothing goes stale in a queue.
+            let waiting =
+                ScopedFuture::new(context, self, self.leader.write_limiter.take(priority), |actor, permit, context| {
+                    actor.pending.write_permit = None;
+                    actor.step(Some(permit), context);
+                });
+            self.pending.write_permit = Some((priority, waiting));
+        }
+    }
+
+    fn commit(&mut self, commit: Commit, permit: WritePermit, context: &mut Context<Self>) {
+        let (lease, writes, decided) = (self.input.lease.clone(), commit.writes.clone(), Instant::now());
+        let answer = self.supervisor.store.send(Store { lease, writes, permit });
+        self.pending.commit = Some(ScopedFuture::new(context, self, answer, move |actor, answer, context| {
+            // With the supervisor gone, this actor is about to end too.
+            let Ok(result) = answer else { return };
+            actor.pending.commit = None;
+            actor.committed(commit, result, decided, context);
+            actor.step(None, context);
+        }));
+    }
+
+    /// `self.input` is still the one on which the commit was decided.
+    fn committed(
+        &mut self,
+        commit: Commit,
+        mut result: Result<(), CommitError>,
+        decided: Instant,
+        context: &mut Context<Self>,
+    ) {
+        if result.is_ok() {
+            (self.acted, self.edited) = (commit.has_action(), self.edited && !commit.has_status());
+            let unchanged = self.inputs.borrow().lease.meta.version == self.input.lease.meta.version;
+            if unchanged && commit.is_only_a_status() && !commit.has_action() {
+                // Deciding again would write the same for ever.
+                let cause = "the store accepts the status but does not keep it; check the CRD";
+                result = Err(CommitError { error: WriteError::Other(cause.into()), of_status: true });
+            }
+        }
+        if result.as_ref().is_err_and(|failure| failure.error != WriteError::Conflict) {
+            self.ask(None);
+        }
+        let (services, LeaseInput { lease, binding, policy, .. }) = (&self.leader.services, &self.input);
+        match self.driver.committed(
+            commit,
+            result,
+            &Backoff { now: services.now(), retry: &policy.retry, delay: retry::delay },
+        ) {
+            AfterCommit::Stored { action, facts } => {
+                if facts.contains(&Fact::Drifted) {
+                    services.metrics.drift();
+                }
+                self.told.clear();
+                self.tell(facts);
+                self.pending.action =
+                    action.map(|action| self.act(action, decided, context)).or(self.pending.action.take());
+            }
+            AfterCommit::DecideAgain => {}
+            AfterCommit::Pause { failures, error } => {
+                if failures.is_power_of_two() {
+                    tracing::warn!(lease = %lease.key, host = %sanitize(&binding.host_id), "Cannot write the lease: {error}");
+                }
+                self.pending.pause =
+                    Some(ScopedFuture::new(context, self, sleep(services.backoff(failures)), |actor, (), context| {
+                        actor.pending.pause = None;
+                        actor.step(None, context);
+                    }));
+            }
+        }
+    }
+
+    fn act(&self, action: Action, decided: Instant, context: &mut Context<Self>) -> ScopedFuture {
+        let permit = calls::permit(self.leader.leadership.clone(), self.inputs.clone(), &self.input, decided);
+        let sending = calls::send(self.leader.services.clone(), self.input.clone(), action, permit);
+        ScopedFuture::new(context, self, sending, |actor, (left, observation), context| {
+            actor.pending.action = None;
+            if left {
+                // An admission is good for one action.
+                actor.ask(None);
+            }
+            actor.observe(observation, context);
+        })
+    }
+}
+
+/// Observing.
+impl LeaseActor {
+    /// A step that is not `settled` is one of several, and what it leaves out may be wanted again.
+    fn probe(&mut self, probes: Probes, settled: bool, context: &mut Context<Self>) {
+        if let Some(key) = probes.read_bmc.filter(|_| self.pending.read.is_none() && !self.leader.is_stopping()) {
+            self.read_bmc(key, context);
+        }
+        if let Some((key, name)) = probes.check_template
+            && self.pending.template.as_ref().is_none_or(|(checking, _)| *checking != key)
+        {
+            self.check_template(key, name, context);
+        }
+        match &self.input.binding.entry {
+            Some(host)
+                if probes.power_events && self.pending.power_event.is_none() && self.last_read == Some(Ok(())) =>
+            {
+                self.await_event(self.leader.services.bmcs.power_events(host), context);
+            }
+            _ if !probes.power_events && settled => self.pending.power_event = None,
+            _ => {}
+        }
+        if settled || probes.poll.is_some() || !probes.searches.is_empty() {
+            let recipient = || context.address().recipient();
+            self.leader.subscriptions.borrow_mut().set(self.id, probes.poll, probes.searches, recipient);
+        }
+    }
+
+    fn read_bmc(&mut self, key: CheckKey, context: &mut Context<Self>) {
+        let Some(reading) = calls::read(self.leader.services.clone(), self.supervisor.clone(), &self.input.binding)
+        else {
+            return;
+        };
+        self.note(Observation::ReadBegun);
+        self.pending.read = Some(ScopedFuture::new(context, self, reading, move |actor, result, context| {
+            actor.pending.read = None;
+            log_new_fault(&actor.input, "Cannot read the BMC", &mut actor.last_read, &result);
+            actor.observe(Observation::Read(key, result), context);
+        }));
+    }
+
+    fn await_event(&mut self, events: BoxStream<'static, ()>, context: &mut Context<Self>) {
+        self.pending.power_event =
+            Some(ScopedFuture::new(context, self, events.into_future(), |actor, (event, events), context| {
+                if event.is_some() {
+                    actor.await_event(events, context);
+                    actor.observe(Observation::BmcEvent, context);
+                }
+            }));
+    }
+
+    fn check_template(&mut self, key: CheckKey, name: String, context: &mut Context<Self>) {
+        let services = self.leader.services.clone();
+        let checking = async move { services.call(Service::Aap, "template", services.aap()?.template(&name)).await };
+        let checking = ScopedFuture::new(context, self, checking, move |actor, result, context| {
+            actor.pending.template = None;
+            log_new_fault(&actor.input, "Cannot use the template", &mut actor.last_template, &result);
+            actor.observe(Observation::Template(key, result), context);
+        });
+        self.pending.template = Some((key, checking));
+    }
+}
+
+fn log_new_fault<T>(input: &LeaseInput, what: &str, last: &mut Option<Result<(), Reason>>, result: &Result<T, Fault>) {
+    let earlier = last.replace(result.as_ref().map(drop).map_err(|fault| fault.reason));
+    if let Some(fault) = result.as_ref().err().filter(|_| earlier != *last) {
+        calls::log_fault(input, what, fault);
+    }
+}

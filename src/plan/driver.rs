@@ -1,0 +1,165 @@
+//! Write, then act: the protocol around a decision, for the daemon, `hostleased plan` and the tests alike.
+//!
+//! A decision's action is sealed in its [`Commit`]. The only way to get it out is to tell the driver that every write
+//! was stored.
+
+use jiff::Timestamp;
+
+use super::{
+    decision::{Action, Decision, Fact, Input, Probes, Write},
+    fleet::HostBinding,
+    lease,
+    observations::{Backoff, Observation, Observations},
+};
+use crate::{config::Policy, lease::Lease};
+
+/// Conflicts in a row that are answered by deciding again at once.
+const QUICK_RETRIES: u32 = 3;
+/// Unanswered writes of a record or the finalizer in a row before the status says so.
+const SILENCES_TOLERATED: u32 = 2;
+
+/// One for each lease. A crash loses it, and must lose nothing else.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Driver {
+    pub(super) seen: Observations,
+    /// Commits in a row that have failed.
+    pub(super) failures: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Step {
+    pub probes: Probes,
+    /// When to decide again if nothing else happens.
+    pub wake: Option<Timestamp>,
+    pub commit: Option<Commit>,
+    /// What there is to tell now. A commit's facts come out when it is made.
+    pub facts: Vec<Fact>,
+}
+
+/// Writes to be made in order, stopping at the first that fails. It may be dropped, and the lease decided again.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Commit {
+    pub writes: Vec<Write>,
+    pub(super) action: Option<Action>,
+    facts: Vec<Fact>,
+}
+
+impl Commit {
+    pub fn has_status(&self) -> bool {
+        matches!(self.writes.first(), Some(Write::Status(_)))
+    }
+
+    pub fn has_action(&self) -> bool {
+        self.action.is_some()
+    }
+
+    pub fn records_a_drift(&self) -> bool {
+        self.facts.contains(&Fact::Drifted)
+    }
+
+    pub fn is_only_a_status(&self) -> bool {
+        matches!(self.writes[..], [Write::Status(_)])
+    }
+}
+
+/// The write at which a commit stopped.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CommitError {
+    pub error: WriteError,
+    pub of_status: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum WriteError {
+    #[error("it was changed by someone else")]
+    Conflict,
+    #[error("{0}")]
+    Refused(String),
+    /// The write may or may not have happened.
+    #[error("{0}")]
+    Unanswered(String),
+    #[error("The store drops the job history or the conditions. An operator must correct the CRD.")]
+    Pruned,
+    /// Nothing that a tenant needs to hear of.
+    #[error("{0}")]
+    Other(String),
+}
+
+pub enum AfterCommit {
+    /// The action counts as in flight, until its delivery is observed.
+    Stored {
+        action: Option<Action>,
+        facts: Vec<Fact>,
+    },
+    DecideAgain,
+    /// Make no write until a backoff for this many failures has passed.
+    Pause {
+        failures: u32,
+        error: WriteError,
+    },
+}
+
+impl Driver {
+    /// A lease that is at rest puts off its first read until then, so that a restart does not read every BMC at once.
+    pub fn first_reading_at(at: Timestamp) -> Self {
+        Self { seen: Observations { first_read_at: Some(at), ..Observations::default() }, failures: 0 }
+    }
+
+    /// Whether a launch, a cancel or a reset is in flight.
+    pub fn is_acting(&self) -> bool {
+        self.seen.is_acting()
+    }
+
+    pub fn observe(&mut self, observation: Observation, backoff: &Backoff<'_>) {
+        self.seen.note(observation, backoff);
+    }
+
+    /// `nonce` names a launch or a reset, if this step makes one. No two steps that are committed may share it.
+    pub fn step(&self, lease: &Lease, binding: &HostBinding, policy: &Policy, now: Timestamp, nonce: u64) -> Step {
+        let Decision { writes, action, facts, probes, wake } =
+            lease::decide(&Input { lease, binding, seen: &self.seen, policy, now, nonce });
+        if writes.is_empty() {
+            return Step { probes, wake, commit: None, facts };
+        }
+        Step { probes, wake, commit: Some(Commit { writes, action, facts }), facts: Vec::new() }
+    }
+
+    pub fn committed(&mut self, commit: Commit, result: Result<(), CommitError>, backoff: &Backoff<'_>) -> AfterCommit {
+        let Err(CommitError { error, of_status }) = result else { return self.stored(commit, backoff) };
+        self.seen.withhold(commit.action.as_ref());
+        let (shown, pause) = match &error {
+            WriteError::Conflict if self.failures < QUICK_RETRIES => {
+                self.failures += 1;
+                (None, false)
+            }
+            WriteError::Refused(cause) if !of_status => (Some(cause.clone()), false),
+            WriteError::Unanswered(_) if !of_status && self.failures >= SILENCES_TOLERATED => {
+                (Some("The store does not answer.".into()), false)
+            }
+            WriteError::Pruned => (Some(error.to_string()), true),
+            _ => (None, true),
+        };
+        if let Some(cause) = shown {
+            self.seen.note_write_failure(cause, backoff);
+        }
+        if !pause {
+            return AfterCommit::DecideAgain;
+        }
+        self.failures = self.failures.saturating_add(1);
+        AfterCommit::Pause { failures: self.failures, error }
+    }
+
+    fn stored(&mut self, commit: Commit, backoff: &Backoff<'_>) -> AfterCommit {
+        self.failures = 0;
+        if !commit.is_only_a_status() || commit.has_action() {
+            self.seen.write_failures = None;
+        }
+        if commit.facts.contains(&Fact::RetryRequested) {
+            self.observe(Observation::Recheck, backoff);
+        }
+        if let Some(action) = &commit.action {
+            self.seen.begin(action, backoff.now);
+        }
+        AfterCommit::Stored { action: commit.action, facts: commit.facts }
+    }
+}

@@ -1,0 +1,43 @@
+//! What spans leases: who holds which host, which host is free, and whose turn it is.
+
+mod aliases;
+mod allocator;
+mod index;
+mod limiter;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub use self::{aliases::entry_digest, index::FleetIndex, limiter::Limiter};
+use crate::{config::Host, lease::HostRecord};
+
+/// How a lease relates to its host, as the [`FleetIndex`] finds it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HostBinding {
+    /// The dirty host that it holds, else the one that it names, else the one that allocation offers.
+    pub host_id: String,
+    pub entry: Option<Arc<Host>>,
+    pub claim: Claim,
+    /// The record of a clean host that it holds and no longer names.
+    pub stale_claim: Option<HostRecord>,
+    /// It is ours to find a host for.
+    pub allocating: bool,
+    /// Its spec has lost the host that it holds, as a second `kubectl apply` of an "any host" file does.
+    pub blanked: bool,
+    /// Another id under which the same machine is held, or is dirty.
+    pub alias: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Claim {
+    /// No record, and no lease with a better right.
+    #[default]
+    Free,
+    Ours(HostRecord),
+    /// Recorded for a lease that is gone, and no lease has a better right.
+    Orphaned(HostRecord),
+    HeldByOther,
+    /// The record is damaged or from a later release, so its holder is unknown.
+    Unreadable,
+}

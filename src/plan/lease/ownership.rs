@@ -1,0 +1,122 @@
+//! Whether a lease is this daemon's to touch, and what comes before any work on it.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use super::{
+    claim,
+    draft::{Allocation, Draft},
+    outcome::{End, Flow, Outcome, State, StatusUpdate, end, report},
+};
+use crate::{
+    config::Policy,
+    fault::Reason,
+    lease::{Edit, Lease, Phase},
+    plan::{
+        decision::{Input, Write},
+        fleet::{Claim, HostBinding},
+    },
+    text::sanitize,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ownership {
+    Unreadable,
+    /// Deleted, and handed back.
+    Released,
+    /// Its host is not in this shard's list.
+    OtherShard,
+    /// It has another host class, or none.
+    OtherClass,
+    /// It has our class, and waits for someone else to name a host.
+    Unplaced,
+    /// It is ours to find a host for.
+    Allocating,
+    Managed,
+}
+
+impl Ownership {
+    /// Whether this daemon answers for the lease's status.
+    pub fn is_ours(self) -> bool {
+        matches!(self, Self::Allocating | Self::Managed)
+    }
+}
+
+pub fn ownership(lease: &Lease, binding: &HostBinding, policy: &Policy) -> Ownership {
+    match () {
+        () if lease.unreadable.is_some() => Ownership::Unreadable,
+        () if lease.is_released() => Ownership::Released,
+        () if policy.shard.is_some() && binding.entry.is_none() && !binding.host_id.is_empty() => Ownership::OtherShard,
+        () if binding.allocating => Ownership::Allocating,
+        () if binding.blanked => Ownership::Managed,
+        () if lease.spec.host_class != policy.host_class => Ownership::OtherClass,
+        () if lease.spec.host_id.is_empty() && !lease.is_deleted() && !was_held(lease, binding) => Ownership::Unplaced,
+        () => Ownership::Managed,
+    }
+}
+
+fn was_held(lease: &Lease, binding: &HostBinding) -> bool {
+    lease.has_finalizer() || matches!(binding.claim, Claim::Ours(_))
+}
+
+pub fn step(cx: &Input<'_>, draft: &mut Draft) -> Flow {
+    let (lease, binding, policy) = (cx.lease, cx.binding, cx.policy);
+    let (ownership, paused) = (ownership(lease, binding, policy), policy.paused || lease.is_paused());
+    if matches!(ownership, Ownership::Unreadable | Ownership::Released) {
+        return end(StatusUpdate::NoWrite);
+    }
+    if let Some(record) = binding.stale_claim.as_ref().filter(|_| !paused) {
+        let outcome = Outcome::from(StatusUpdate::NoWrite);
+        // We may have no right to the status here, so a refusal is waited out in silence.
+        match claim::write_backoff(cx, &mut draft.schedule) {
+            Continue(()) => return Break(outcome.then([Write::DeleteRecord(record.clone())])),
+            Break(_) if !ownership.is_ours() => return Break(outcome),
+            Break(_) => {}
+        }
+    }
+    if ownership == Ownership::OtherClass && draft.claim.owner_class == policy.host_class && was_held(lease, binding) {
+        // With no owner on record, the next decision finds nothing to stand down from, so this write is the last.
+        (draft.claim.owner_class, draft.claim.known_from_birth) = (String::new(), false);
+        draft.jobs.history.clone_from(&cx.previous().whole().jobs);
+        return end(StatusUpdate::StandDown);
+    }
+    if !ownership.is_ours() {
+        return end(StatusUpdate::NoWrite);
+    }
+    draft.claim.owner_class.clone_from(&policy.host_class);
+    if paused {
+        draft.power.note_trigger(lease.spec.restart_trigger, cx.wanted_power());
+        return end(StatusUpdate::Paused);
+    }
+    if ownership == Ownership::Allocating {
+        allocate(cx, draft)?;
+    } else if binding.blanked {
+        assign(cx, draft)?;
+    }
+    draft.findings.allocation = draft.claim.self_allocated.then_some(Allocation::Done);
+    Continue(())
+}
+
+/// The record comes before the spec: creating it is what keeps two leases from one host.
+fn allocate(cx: &Input<'_>, draft: &mut Draft) -> End {
+    draft.claim.self_allocated = true;
+    if cx.binding.host_id.is_empty() {
+        let message = format!(
+            "No clean host of type \"{}\" that matches the selector is free. Leases are served oldest first as hosts \
+             come free.",
+            sanitize(cx.lease.spec.host_type.as_deref().unwrap_or_default())
+        );
+        draft.findings.allocation = Some(Allocation::NoFreeHost(message.clone()));
+        return report(State::failed(Reason::NoFreeHost, message));
+    }
+    if !matches!(cx.previous().reason(), Some(Reason::Allocating | Reason::FinalizerFailed)) {
+        draft.findings.allocation = Some(Allocation::Claiming);
+        return report(State::working(Reason::Allocating, "Claiming a free host.").in_phase(Phase::Allocating));
+    }
+    claim::ensure_record(cx, claim::record_for_us(cx), &mut draft.schedule)?;
+    assign(cx, draft)
+}
+
+fn assign(cx: &Input<'_>, draft: &mut Draft) -> End {
+    let (host_id, host_class) = (cx.binding.host_id.clone(), cx.policy.host_class.clone());
+    claim::write_only(cx, Write::Edit(Edit::Assign { host_id, host_class }), &mut draft.schedule)
+}

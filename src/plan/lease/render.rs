@@ -1,0 +1,204 @@
+//! Turns a draft into a status. No other file sets a condition, and this one holds every state to the rule that Ready
+//! means ready.
+
+use super::{
+    draft::{Allocation, Draft, Findings, PowerFinding, StoredMemory},
+    jobs::{self, JobStage},
+    outcome::{Severity, State, StatusUpdate},
+    previous::EVIDENCE,
+    readiness::{is_still_ready, stands_ready},
+};
+use crate::{
+    fault::Reason,
+    host::PowerState,
+    lease::{Condition, ConditionType as Type, Job, JobType, Operation, PAUSED_ANNOTATION, Phase, Status, Truth},
+    plan::{
+        decision::{Fact, Input},
+        schedule::Schedule,
+    },
+};
+
+/// Returns the rest of the draft too. `None` leaves the status unwritten.
+pub fn render(cx: &Input<'_>, draft: Draft, update: StatusUpdate) -> (Schedule, Vec<Fact>, Option<Status>) {
+    let mut writer = match update {
+        StatusUpdate::NoWrite => return (draft.schedule, draft.facts, None),
+        _ => StatusWriter { cx, status: cx.previous().whole().clone() },
+    };
+    writer.status.desired_config_version.clone_from(&draft.jobs.desired_version);
+    writer.set_findings(&draft.findings);
+    match update {
+        StatusUpdate::Report(state) | StatusUpdate::Pending(state) => writer.report(&draft, state),
+        StatusUpdate::StillReady(state) => {
+            writer.carry_evidence();
+            writer.report(&draft, state.in_phase(Phase::Ready));
+        }
+        StatusUpdate::Paused => writer.pause(&draft),
+        StatusUpdate::StandDown => {
+            let message =
+                "The lease's hostClass is no longer this controller's. Whoever manages the new class takes over.";
+            writer.set(Type::Paused, true, Reason::NotAuthoritative.into(), message);
+            writer.set(Type::Ready, Truth::Unknown, Reason::NotAuthoritative.into(), message);
+        }
+        StatusUpdate::SaveMemoryOnly | StatusUpdate::NoWrite => {}
+    }
+    let Draft { stored, mut claim, jobs, power, requests, schedule, facts, .. } = draft;
+    claim.known_from_birth &= jobs.latest().is_none_or(Job::is_intent);
+    // What we cannot read may matter to the release that wrote it, so it stays until a person decides.
+    if stored != StoredMemory::Unreadable || requests.received.is_some() {
+        let operation = Operation { claim, jobs: jobs.memory, power: power.memory, requests };
+        writer.set(Type::Operation, true, "Recorded", &operation.to_json());
+    }
+    let (jobs, powered_on, restart_trigger) = (jobs.history, power.powered_on, power.restart_trigger);
+    (schedule, facts, Some(Status { jobs, powered_on, restart_trigger, ..writer.status }))
+}
+
+struct StatusWriter<'a> {
+    cx: &'a Input<'a>,
+    status: Status,
+}
+
+impl StatusWriter<'_> {
+    /// Sets one of our conditions for the current generation, leaving the others as they are.
+    fn set(&mut self, name: Type, status: impl Into<Truth>, reason: &str, message: &str) {
+        let (status, stored) = (status.into(), self.cx.previous().whole().condition(name));
+        let unchanged = stored.filter(|stored| stored.status == status && !stored.last_transition_time.is_empty());
+        let condition = Condition {
+            name: name.to_string(),
+            status,
+            reason: reason.to_owned(),
+            message: message.to_owned(),
+            last_transition_time: unchanged.map_or_else(|| self.cx.timestamp(), |c| c.last_transition_time.clone()),
+            observed_generation: Some(self.cx.lease.meta.generation),
+            foreign: stored.map(|stored| stored.foreign.clone()).unwrap_or_default(),
+        };
+        match self.status.conditions.iter_mut().find(|existing| existing.name == condition.name) {
+            Some(existing) => *existing = condition,
+            None => self.status.conditions.push(condition),
+        }
+    }
+
+    fn set_findings(&mut self, findings: &Findings) {
+        match &findings.allocation {
+            Some(Allocation::Done) => self.set(Type::Allocated, true, "Allocated", ""),
+            Some(Allocation::Claiming) => self.set(Type::Allocated, false, Reason::Allocating.into(), ""),
+            Some(Allocation::NoFreeHost(message)) => {
+                self.set(Type::Allocated, false, Reason::NoFreeHost.into(), message)
+            }
+            None => {}
+        }
+        match &findings.preflight {
+            Some(Ok(())) => self.set(Type::PreflightPassed, true, "Passed", ""),
+            Some(Err(state)) => self.set(Type::PreflightPassed, false, state.reason.into(), &state.message),
+            None => {}
+        }
+        match findings.power {
+            Some(PowerFinding::Synced(PowerState::On)) => self.set(Type::PowerSynced, true, "PowerOn", ""),
+            Some(PowerFinding::Synced(_)) => self.set(Type::PowerSynced, true, "PowerOff", ""),
+            Some(PowerFinding::Changing) => self.set(Type::PowerSynced, false, "Progressing", ""),
+            Some(PowerFinding::LeftToJob) => {
+                self.set(Type::PowerSynced, false, "Progressing", "Power is left to the playbook while its job runs.");
+            }
+            Some(PowerFinding::Failed(reason, message)) => self.set(Type::PowerSynced, false, reason.into(), message),
+            None => {}
+        }
+        if findings.moved {
+            self.set(Type::PowerSynced, Truth::Unknown, "Progressing", "");
+            self.set(Type::Available, false, "NotProvisioned", "");
+        }
+    }
+
+    /// Repeats the stored evidence for the current generation.
+    fn carry_evidence(&mut self) {
+        for name in EVIDENCE {
+            if let Some(condition) = self.cx.previous().whole().condition(name) {
+                self.set(name, true, &condition.reason, &condition.message);
+            }
+        }
+    }
+
+    fn report(&mut self, draft: &Draft, mut state: State) {
+        self.describe_spec(draft);
+        let generation = self.cx.lease.meta.generation;
+        if self.cx.lease.is_deleted() {
+            state.phase = Phase::Deleting;
+        } else if state.phase == Phase::Ready && !EVIDENCE.into_iter().all(|name| self.status.holds(name, generation)) {
+            state = State::preflight();
+        }
+        self.status.phase = Some(state.phase);
+        let headline = if state.phase == Phase::Ready { State::ready() } else { state.clone() };
+        self.set(Type::Ready, state.phase == Phase::Ready, headline.reason.into(), &headline.message);
+        self.set_severity(draft, Some(&state));
+        self.set(Type::Paused, false, "Active", "");
+    }
+
+    fn pause(&mut self, draft: &Draft) {
+        let (cx, reason, live) = (self.cx, Reason::Paused.into(), !self.cx.lease.is_deleted());
+        let message = if cx.lease.is_paused() {
+            format!("Nothing is done to this lease until the annotation {PAUSED_ANNOTATION} is removed.")
+        } else {
+            "Nothing is done to any lease until an operator turns the setting `paused` off.".to_owned()
+        };
+        if live && is_still_ready(cx, draft) {
+            self.carry_evidence();
+            self.set(Type::Ready, true, Reason::Ready.into(), &State::ready().message);
+        } else if live && cx.previous().passed_preflight().is_none() && stands_ready(cx, draft) {
+            // Another controller's `Ready`, which we neither confirm nor disturb.
+            self.set(Type::Ready, Truth::Unknown, reason, &message);
+        } else {
+            if self.status.phase == Some(Phase::Ready) {
+                self.status.phase = Some(if live { Phase::Progressing } else { Phase::Deleting });
+            }
+            self.set(Type::Ready, false, reason, &message);
+        }
+        self.describe_spec(draft);
+        self.set_severity(draft, None);
+        self.set(Type::Paused, true, reason, &message);
+    }
+
+    /// Sets what follows from the spec and the job history alone.
+    fn describe_spec(&mut self, draft: &Draft) {
+        let (cx, latest) = (self.cx, draft.jobs.latest());
+        let preflight = self.status.condition(Type::PreflightPassed);
+        if draft.jobs.desired_version != cx.version()
+            && preflight.is_some_and(|condition| condition.observed_generation != Some(cx.lease.meta.generation))
+        {
+            self.set(Type::PreflightPassed, Truth::Unknown, Reason::Preflight.into(), "");
+        }
+        cx.version().clone_into(&mut self.status.desired_config_version);
+        let (name, has_job) = if cx.lease.is_deleted() {
+            let wiping = latest.is_some_and(|job| job.kind == JobType::Deprovision);
+            (Type::DeprovisionTemplateComplete, wiping || cx.holds_dirty_host())
+        } else {
+            (Type::ProvisionTemplateComplete, cx.lease.spec.has_template())
+        };
+        match jobs::stage(cx, draft) {
+            stage if !has_job && (stage == JobStage::Done || cx.lease.is_deleted()) => {
+                self.set(name, true, "NoTemplate", "")
+            }
+            JobStage::Done => self.set(name, true, "Succeeded", ""),
+            JobStage::Failed => {
+                let outcome = latest.map(jobs::outcome_text).unwrap_or_default();
+                self.set(name, false, Reason::TemplateFailed.into(), outcome.trim_start());
+            }
+            JobStage::Due | JobStage::Active => self.set(name, false, "Progressing", ""),
+        }
+    }
+
+    /// Sets `Progressing`, `Degraded` and `Stalled` from the state, and `Available` from `Ready`.
+    fn set_severity(&mut self, draft: &Draft, state: Option<&State>) {
+        let severity = state.map_or(Severity::None, |state| state.severity);
+        for (name, raised, otherwise) in [
+            (Type::Progressing, severity == Severity::Progressing, "Idle"),
+            (Type::Degraded, matches!(severity, Severity::Degraded | Severity::Stalled), "AsExpected"),
+            (Type::Stalled, severity == Severity::Stalled, "AsExpected"),
+        ] {
+            match state.filter(|_| raised) {
+                Some(state) => self.set(name, true, state.reason.into(), &state.message),
+                None => self.set(name, false, otherwise, ""),
+            }
+        }
+        let undisturbed = !self.cx.lease.is_deleted() && !draft.jobs.is_active();
+        let available = self.status.is_true(Type::Ready) || (self.status.is_true(Type::Available) && undisturbed);
+        self.set(Type::Available, available, if available { "Provisioned" } else { "NotProvisioned" }, "");
+    }
+}
