@@ -40,6 +40,11 @@ pub struct JobRow {
     pub job_explanation: Option<String>,
     /// JSON inside a string.
     extra_vars: Option<String>,
+    /// `run` or `check`. A workflow has none.
+    pub job_type: Option<String>,
+    /// What its playbook left with `set_stats`. Text in place of an object if `no_log` hides it.
+    #[serde(default)]
+    pub artifacts: Value,
 }
 
 impl JobRow {
@@ -103,6 +108,7 @@ impl JobRow {
             link: root.job_link(self.id, self.is_workflow()),
             explanation: sanitize(&api.transport.redact(self.job_explanation.as_deref().unwrap_or_default())),
             token,
+            receipts: Vec::new(),
         }
     }
 }
@@ -162,10 +168,10 @@ pub async fn scan(
     Err(Fault::new(Reason::AapUnreachable, message))
 }
 
-/// Ascender lists a job's variables only if asked with `include`, which AWX refuses as an unknown filter.
+/// Ascender lists a job's variables and artifacts only if asked with `include`, which AWX refuses as an unknown filter.
 async fn read_page(api: &Api, query: &Query<'_>) -> Result<Reply, Fault> {
     if api.lean_lists.load(Ordering::Relaxed) {
-        let reply = api.list("unified_jobs/", &[query, &[("include", "extra_vars")]].concat()).await?;
+        let reply = api.list("unified_jobs/", &[query, &[("include", "extra_vars,artifacts")]].concat()).await?;
         if reply.status != StatusCode::BAD_REQUEST {
             return Ok(reply);
         }

@@ -52,7 +52,9 @@ async fn read_batch(api: &Api, root: &Root, ids: &[u64]) -> Result<Answers, Faul
 fn listed_report(api: &Api, root: &Root, row: &JobRow) -> Option<JobReport> {
     let report = row.report(api, root, row.launch_token().ok()?);
     match report.progress {
-        JobProgress::Succeeded if row.is_launchable() => None,
+        JobProgress::Succeeded if row.is_launchable() => {
+            proof::listed_receipt(api, row).map(|receipt| JobReport { receipts: vec![receipt], ..report })
+        }
         JobProgress::Succeeded => Some(failed(report, "It is neither a playbook run nor a workflow".into())),
         _ => Some(report),
     }
@@ -70,8 +72,9 @@ pub async fn examine(api: &Api, id: u64) -> Answer {
     if report.progress != JobProgress::Succeeded {
         return Ok(Some(report));
     }
-    Ok(match proof::judge(api, &reply).await? {
-        Verdict::Worked => Some(report),
+    let (verdict, receipts) = proof::judge(api, &reply).await?;
+    Ok(match verdict {
+        Verdict::Worked => Some(JobReport { receipts, ..report }),
         Verdict::TooEarly => None,
         Verdict::Failed(_, why) => Some(failed(report, why)),
     })
@@ -82,8 +85,8 @@ fn failed(report: JobReport, explanation: String) -> JobReport {
 }
 
 fn out_of_sight(id: u64, progress: JobProgress) -> JobReport {
-    let (started, finished, link, explanation, token) = Default::default();
-    JobReport { id, progress, started, finished, link, explanation, token }
+    let (started, finished, link, explanation, token, receipts) = Default::default();
+    JobReport { id, progress, started, finished, link, explanation, token, receipts }
 }
 
 pub async fn poll(api: &Api, ids: &[u64]) -> Result<Vec<JobReport>, Fault> {

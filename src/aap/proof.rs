@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
     api::{Api, Query},
@@ -13,6 +14,7 @@ use super::{
 };
 use crate::{
     fault::{Fault, Reason},
+    job::receipt::{ARTIFACT, Receipt},
     text::sanitize,
 };
 
@@ -43,7 +45,6 @@ pub enum Shortfall {
 /// The fields that only a job's own URL is sure to show.
 #[derive(Deserialize)]
 struct Outcome {
-    job_type: Option<String>,
     job_tags: Option<String>,
     #[serde(default)]
     is_sliced_job: bool,
@@ -70,11 +71,23 @@ struct TaskData {
 }
 
 /// `job` is the reply from the URL of a job or workflow job that AAP calls successful.
-pub async fn judge(api: &Api, job: &Reply) -> Result<Verdict, Fault> {
-    Ok(match (Walk { api, steps: 0 }).job(job, 0).await? {
+pub async fn judge(api: &Api, job: &Reply) -> Result<(Verdict, Vec<Receipt>), Fault> {
+    let mut walk = Walk { api, steps: 0, receipts: Vec::new() };
+    let verdict = match walk.job(job, 0).await? {
         Verdict::Failed(shortfall, why) => Verdict::Failed(shortfall, sanitize(&api.transport.redact(&why))),
         verdict => verdict,
-    })
+    };
+    Ok((verdict, walk.receipts))
+}
+
+/// A receipt that is proof enough, so that a job which a list calls successful needs no read of its own.
+pub fn listed_receipt(api: &Api, row: &JobRow) -> Option<Receipt> {
+    receipt(api, row).filter(|_| row.job_type.as_deref() == Some("run"))
+}
+
+fn receipt(api: &Api, row: &JobRow) -> Option<Receipt> {
+    let redacted = api.transport.redact(&row.artifacts.get(ARTIFACT)?.to_string());
+    Receipt::parse(&serde_json::from_str::<Value>(&redacted).ok()?)
 }
 
 fn failed(shortfall: Shortfall, why: impl Into<String>) -> Result<Verdict, Fault> {
@@ -85,13 +98,14 @@ fn failed(shortfall: Shortfall, why: impl Into<String>) -> Result<Verdict, Fault
 struct Walk<'a> {
     api: &'a Api,
     steps: usize,
+    receipts: Vec<Receipt>,
 }
 
 impl Walk<'_> {
     async fn job(&mut self, job: &Reply, depth: usize) -> Result<Verdict, Fault> {
         let (row, outcome): (JobRow, Outcome) = (job.json()?, job.json()?);
         if !row.is_workflow() {
-            return playbook_run(self.api, &row, &outcome).await;
+            return self.playbook_run(&row, &outcome).await;
         }
         match workflow::nodes(self.api, &format!("workflow_jobs/{}/", row.id)).await? {
             Some(nodes) => Box::pin(self.workflow(&nodes, outcome.is_sliced_job, depth)).await,
@@ -101,6 +115,21 @@ impl Walk<'_> {
                 "Our user may not read the steps of the workflow. Give that user the Execute role on its template.",
             )),
         }
+    }
+
+    async fn playbook_run(&mut self, row: &JobRow, outcome: &Outcome) -> Result<Verdict, Fault> {
+        // `set_stats` runs in check mode too.
+        if row.job_type.as_deref() == Some("check") {
+            return failed(Shortfall::Faulty, "It ran in check mode, which changes nothing");
+        }
+        if row.artifacts.get(ARTIFACT).is_none() {
+            return judge_counts(self.api, row, outcome).await;
+        }
+        let Some(receipt) = receipt(self.api, row) else {
+            return failed(Shortfall::Faulty, "Its receipt does not name a token and a host");
+        };
+        self.receipts.push(receipt);
+        Ok(Verdict::Worked)
     }
 
     async fn workflow(&mut self, nodes: &[Node], sliced: bool, depth: usize) -> Result<Verdict, Fault> {
@@ -118,37 +147,40 @@ impl Walk<'_> {
             return failed(Shortfall::Faulty, "A workflow step did not run, because its template was deleted");
         }
 
-        let (mut worked, mut idle) = (false, None);
-        for step in steps().filter(|step| step.runs_playbooks()) {
+        let (mut worked, mut too_early, mut unmatched, mut idle) = (false, false, None, None);
+        // In the order in which they ran, which is the order of their receipts.
+        let mut runs = Vec::from_iter(steps().filter(|step| step.runs_playbooks()));
+        runs.sort_by_key(|step| step.id);
+        for step in runs {
             let verdict = match jobs::look_up(self.api, step.id).await? {
                 Lookup::Found(reply) if depth < MAX_DEPTH => self.job(&reply, depth + 1).await?,
                 _ => Verdict::Worked,
             };
             match verdict {
                 Verdict::Worked => worked = true,
-                Verdict::TooEarly => return Ok(verdict),
+                Verdict::TooEarly => too_early = true,
                 Verdict::Failed(shortfall, why) => {
                     let verdict = Verdict::Failed(shortfall, format!("{}: {why}", step.title()));
-                    if shortfall == Shortfall::Faulty || (shortfall == Shortfall::Unmatched && !sliced) {
-                        return Ok(verdict);
+                    match shortfall {
+                        Shortfall::Faulty => return Ok(verdict),
+                        Shortfall::Unmatched if !sliced => unmatched = unmatched.or(Some(verdict)),
+                        Shortfall::Unmatched | Shortfall::Skipped => idle = idle.or(Some(verdict)),
                     }
-                    idle.get_or_insert(verdict);
                 }
             }
         }
-        match (worked, idle) {
-            (true, _) => Ok(Verdict::Worked),
-            (false, Some(idle)) => Ok(idle),
-            (false, None) if nodes.is_empty() => failed(Shortfall::Unmatched, "The workflow has no step"),
-            (false, None) => failed(Shortfall::Skipped, "No step of the workflow ran a playbook"),
+        match unmatched.or(idle.filter(|_| !worked)) {
+            _ if !self.receipts.is_empty() => Ok(Verdict::Worked),
+            _ if too_early => Ok(Verdict::TooEarly),
+            Some(failure) => Ok(failure),
+            None if worked => Ok(Verdict::Worked),
+            None if nodes.is_empty() => failed(Shortfall::Unmatched, "The workflow has no step"),
+            None => failed(Shortfall::Skipped, "No step of the workflow ran a playbook"),
         }
     }
 }
 
-async fn playbook_run(api: &Api, row: &JobRow, outcome: &Outcome) -> Result<Verdict, Fault> {
-    if outcome.job_type.as_deref() == Some("check") {
-        return failed(Shortfall::Faulty, "It ran in check mode, which changes nothing");
-    }
+async fn judge_counts(api: &Api, row: &JobRow, outcome: &Outcome) -> Result<Verdict, Fault> {
     let hosts = outcome.host_status_counts.iter().flatten();
     let states: Vec<_> = hosts.filter(|(_, count)| **count > 0).map(|(state, _)| state.as_str()).collect();
     let tasks = outcome.playbook_counts.as_ref().map(|counts| counts.task_count);

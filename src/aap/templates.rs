@@ -57,6 +57,15 @@ struct TemplateRow {
 #[serde(default)]
 struct TemplateSummary {
     user_capabilities: Capabilities,
+    /// A workflow has neither of these.
+    credentials: Option<Vec<IgnoredAny>>,
+    project: Option<Project>,
+}
+
+#[derive(Deserialize)]
+struct Project {
+    /// That of its latest sync.
+    status: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -100,7 +109,11 @@ impl Templates {
     async fn fetch(&self, api: &Api, name: &str) -> Result<CheckedTemplate, Fault> {
         let row = self.find(api, name).await?;
         if row.summary_fields.user_capabilities.start == Some(false) {
-            return Err(unusable(name, "may not be run by our user. Give that user the Execute role on it."));
+            return Err(unusable(
+                name,
+                "may not be run with our token. Give its user the Execute role on the template, and check that the \
+                 token has write scope, not read.",
+            ));
         }
         let template = Template { id: row.id, workflow: row.kind == "workflow_job_template", floor: 0 };
         let needs: LaunchRequirements = api.get(&launch_path(template), &[]).await?.json()?;
@@ -144,7 +157,17 @@ impl TemplateRow {
         // Whether these match anything shows only when the job runs.
         let narrowed =
             [&self.limit, &self.job_tags, &self.skip_tags].into_iter().flatten().any(|text| !text.is_empty());
+        let TemplateSummary { credentials, project, .. } = &self.summary_fields;
+        let sync = project.as_ref().and_then(|project| project.status.as_deref());
         let warnings = [
+            (
+                credentials.as_ref().is_some_and(Vec::is_empty),
+                "has no credential. Add one if its playbook logs in to a BMC.",
+            ),
+            (
+                matches!(sync, Some("failed" | "error")),
+                "has a project whose last sync failed. Correct the project, and sync it.",
+            ),
             (
                 self.allow_simultaneous == Some(false),
                 "runs one job at a time, so hosts will queue. Turn on Concurrent jobs in it.",

@@ -175,3 +175,48 @@ async fn a_project_sync_that_has_our_id_proves_nothing() {
     let report = rig.client.poll(&[1]).await.unwrap().remove(0);
     assert_eq!((report.progress, report.token), (JobProgress::Failed, None));
 }
+
+#[tokio::test]
+async fn a_receipt_is_proof_without_another_read() {
+    for lean_lists in [false, true] {
+        let rig =
+            Rig::with(|options| (options.receipts, options.events_lag, options.lean_lists) = (true, true, lean_lists))
+                .await;
+        let id = rig.launch("h1").await;
+        assert_eq!(rig.client.poll(&[id]).await.unwrap()[0].receipts, []);
+        rig.aap.finish(id);
+        let (reports, reads) = rig.reads(rig.client.poll(&[id])).await;
+        let report = &reports.unwrap()[0];
+        assert_eq!((report.progress, reads), (JobProgress::Succeeded, 1));
+        assert_eq!((&*report.receipts[0].token, &*report.receipts[0].host), ("token-of-h1", "h1"));
+    }
+}
+
+#[tokio::test]
+async fn a_receipt_comes_from_a_job_or_a_step_and_excuses_neither_check_mode_nor_a_failed_step() {
+    for kind in KINDS {
+        let rig = Rig::of_kind(kind).await;
+        let ended = async |artifacts: Value, work| {
+            let id = rig.launch("h1").await;
+            rig.aap.set_artifacts(id, artifacts);
+            rig.aap.finish_with(id, work);
+            rig.client.poll(&[id]).await.unwrap().remove(0)
+        };
+        let artifacts = json!({"hostleased": {"token": "t", "host": "h1", "user": Options::default().token}});
+        let good = ended(artifacts.clone(), Work::Changes).await;
+        assert_eq!((good.progress, good.receipts[0].user.as_deref()), (JobProgress::Succeeded, Some("[redacted]")));
+        assert!(ended(artifacts, Work::CheckMode).await.explanation.contains("check mode"));
+        assert!(ended(json!({"hostleased": "done"}), Work::Changes).await.explanation.contains("Its receipt"));
+        let hidden = ended(json!("$hidden due to no_log$"), Work::Changes).await;
+        assert_eq!((hidden.progress, hidden.receipts), (JobProgress::Succeeded, vec![]));
+        if kind == TemplateKind::Job {
+            continue;
+        }
+        let (with_receipt, unmatched) = (good.id + 1, ended(json!({}), Work::NoTask).await.id + 1);
+        for (status, expected) in [("successful", "Succeeded"), ("failed", "Workflow step \"S\" failed")] {
+            let nodes = json!([node(unmatched, "job", status), node(with_receipt, "job", "successful")]);
+            rig.answer("workflow_nodes", page_of(nodes));
+            assert_eq!(verdict(&rig, good.id).await, expected);
+        }
+    }
+}

@@ -44,6 +44,7 @@ async fn templates_of_one_name_are_not_guessed_between() {
 async fn each_flaw_is_named_with_its_remedy_until_it_is_mended() {
     for (kind, flaw, remedy) in [
         (TemplateKind::Job, Flaw::NotExecutable, "Execute role"),
+        (TemplateKind::Job, Flaw::NotExecutable, "write scope"),
         (TemplateKind::Job, Flaw::NoVariablePrompt, "Prompt on launch"),
         (TemplateKind::Workflow, Flaw::NoVariablePrompt, "Prompt on launch"),
         (TemplateKind::Job, Flaw::SurveyRequired, "requires datacenter"),
@@ -65,7 +66,12 @@ async fn each_flaw_is_named_with_its_remedy_until_it_is_mended() {
 
 #[tokio::test]
 async fn what_may_be_meant_is_only_a_warning() {
-    for (flaw, says) in [(Flaw::Serial, "Concurrent jobs"), (Flaw::Limited, "a limit or tags")] {
+    for (flaw, says) in [
+        (Flaw::Serial, "Concurrent jobs"),
+        (Flaw::Limited, "a limit or tags"),
+        (Flaw::NoCredential, "no credential"),
+        (Flaw::SyncFailed, "last sync failed"),
+    ] {
         let rig = Rig::with(|options| options.templates[0].flaw = Some(flaw)).await;
         rig.launch("h1").await;
         assert!(rig.client.template_warnings(CREATE).await.unwrap().concat().contains(says));

@@ -114,7 +114,16 @@ pub fn reading(host: &str, power: PowerState) -> Reading {
 
 pub fn report(id: u64, progress: JobProgress) -> JobReport {
     let link = format!("https://aap.test/{id}");
-    JobReport { id, progress, started: None, finished: None, link, explanation: String::new(), token: None }
+    JobReport {
+        id,
+        progress,
+        started: None,
+        finished: None,
+        link,
+        explanation: String::new(),
+        token: None,
+        receipts: Vec::new(),
+    }
 }
 
 pub fn fault(reason: Reason) -> Fault {

@@ -9,6 +9,7 @@ use super::{
     Flaw, Moment, Reply, Simulator, State, Status, Template, Verdict, bodies,
     jobs::{Jobs, StoredJob},
 };
+use crate::{aap::TOKEN_VARIABLE, job::receipt::ARTIFACT};
 
 pub struct ApiRequest {
     pub method: Method,
@@ -218,6 +219,10 @@ async fn launch(simulator: &Arc<Simulator>, collection: &str, id: u64, body: &[u
     let row = {
         let State { options, jobs, .. } = &mut *simulator.state();
         jobs.create(id, &template, &variables, options.root());
+        if options.receipts {
+            let receipt = json!({"token": variables[TOKEN_VARIABLE], "host": jobs.by_id[&id].job.host});
+            jobs.edit_run(id, |entry| entry.artifacts = json!({ARTIFACT: receipt}));
+        }
         let entry = &jobs.by_id[&id];
         let row =
             bodies::job_row(entry, options.root(), &[bodies::bulky_members(entry), json!({"ignored_fields": ignored})]);

@@ -47,6 +47,8 @@ pub fn template_row(template: &Template, root: &str) -> Value {
         "url": url,
         "summary_fields": {
             "organization": {"name": template.organization},
+            "credentials": Vec::from_iter((!template.has(Flaw::NoCredential)).then(|| json!({"id": 1, "name": "BMC"}))),
+            "project": {"status": if template.has(Flaw::SyncFailed) { "failed" } else { "successful" }},
             "user_capabilities": {"edit": false, "start": !template.has(Flaw::NotExecutable)},
         },
         "ask_variables_on_launch": !template.has(Flaw::NoVariablePrompt),
@@ -123,7 +125,12 @@ pub fn fixed_members(job: &Job, template: &Template, root: &str) -> String {
 
 /// The members that not every list shows.
 pub fn bulky_members(entry: &StoredJob) -> Value {
-    json!({"extra_vars": &*entry.job.extra_vars})
+    let mut members = json!({"extra_vars": &*entry.job.extra_vars});
+    if entry.kind == TemplateKind::Job {
+        members["job_type"] = job_type(entry.work == Work::CheckMode).into();
+        members["artifacts"] = if entry.job.status.is_active() { json!({}) } else { entry.artifacts.clone() };
+    }
+    members
 }
 
 /// A job as the leanest list shows it, with the members of `more` added.
@@ -166,7 +173,6 @@ pub fn job_details(entry: &StoredJob, events_lag: bool) -> Value {
         Work::AllSkipped => (json!({"skipped": 1}), 3),
         Work::FactsOnly => (json!({"ok": 1}), 1),
     };
-    details["job_type"] = job_type(entry.work == Work::CheckMode).into();
     details["event_processing_finished"] = stored.into();
     details["host_status_counts"] = hosts;
     details["playbook_counts"] = json!({"play_count": 1, "task_count": tasks});

@@ -6,7 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Flaw, Template, TemplateKind, bodies};
 
@@ -98,6 +98,8 @@ pub(super) struct StoredJob {
     pub launch_type: &'static str,
     pub kind: TemplateKind,
     pub work: Work,
+    /// Shown once it has ended.
+    pub artifacts: Value,
     /// The one job that a workflow job runs.
     pub child: Option<u64>,
     pub started: Option<Timestamp>,
@@ -161,6 +163,7 @@ impl Jobs {
                 Some(Flaw::Limited) => Work::NoTask,
                 _ => Work::Changes,
             },
+            artifacts: json!({}),
             child: None,
             started: None,
             finished: None,

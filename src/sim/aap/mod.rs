@@ -177,6 +177,11 @@ impl Aap {
         self.simulator.state().jobs.finish(id);
     }
 
+    /// Sets what a job's playbook has left with `set_stats`. A workflow's go to its step.
+    pub fn set_artifacts(&self, id: u64, artifacts: serde_json::Value) {
+        self.simulator.state().jobs.edit_run(id, |entry| entry.artifacts = artifacts);
+    }
+
     /// Like [`Self::finish`], having done only `work`.
     pub fn finish_with(&self, id: u64, work: Work) {
         let jobs = &mut self.simulator.state().jobs;

@@ -18,8 +18,10 @@ pub struct Options {
     pub events_lag: bool,
     /// We may read the jobs that a workflow runs.
     pub children_readable: bool,
-    /// Lists leave out each job's variables unless asked for them, as in Ascender.
+    /// Lists leave out each job's variables and artifacts unless asked for them, as in Ascender.
     pub lean_lists: bool,
+    /// Each job leaves a receipt with its token and its host.
+    pub receipts: bool,
     pub max_page_size: usize,
     /// At first the create and delete templates of HostLease, then those of BareMetalInstance.
     pub templates: Vec<Template>,
@@ -40,6 +42,7 @@ impl Default for Options {
             events_lag: false,
             children_readable: true,
             lean_lists: false,
+            receipts: false,
             max_page_size: 200,
             templates: (1..).zip(names).map(|(id, name)| Template::new(id, &name)).collect(),
         }
@@ -106,4 +109,7 @@ pub enum Flaw {
     Limited,
     /// A workflow without nodes.
     NoStep,
+    NoCredential,
+    /// The last sync of its project failed. Its jobs run all the same.
+    SyncFailed,
 }

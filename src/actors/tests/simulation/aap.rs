@@ -55,6 +55,7 @@ impl Job {
             link: format!("job/{id}"),
             explanation: String::new(),
             token: Some(self.token.clone()),
+            receipts: Vec::new(),
         }
     }
 }

@@ -1,6 +1,12 @@
 //! What the AAP client reports, in terms that the planner understands.
 
+pub mod receipt;
+#[cfg(test)]
+mod tests;
+
 use jiff::Timestamp;
+
+use self::receipt::Receipt;
 
 /// An AAP template that has passed the launch pre-check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,6 +29,8 @@ pub struct JobReport {
     pub explanation: String,
     /// The launch token among its variables. `None` if it has none, or is purged or hidden.
     pub token: Option<String>,
+    /// What a job that succeeded says that it did, still to be judged. Each step of a workflow may give one.
+    pub receipts: Vec<Receipt>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
