@@ -68,6 +68,7 @@ fn launch_refusal(api: &Api, reply: &Reply) -> Option<Fault> {
             "The lease is too large for the proxy in front of AAP. Shorten templateParameters, or raise that limit.",
         ),
         (401, Some(_)) | (429, _) => reply.fault(),
+        (403, None) if reply.is_gateway_outage() => reply.fault(),
         _ => return None,
     })
 }

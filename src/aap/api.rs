@@ -11,6 +11,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::{
+    approvals::Approvals,
     reply::{Reply, unreadable},
     shared::SharedAnswer,
     transport::Transport,
@@ -26,6 +27,7 @@ pub struct Api {
     pub transport: Transport,
     /// A list of jobs has come without their variables.
     pub lean_lists: AtomicBool,
+    pub approvals: Approvals,
     /// The configured URL, without credentials, query or fragment.
     url: Url,
     root: SharedAnswer<Arc<Root>>,
@@ -79,6 +81,7 @@ impl Api {
         Ok(Self {
             transport: Transport::new(access)?,
             lean_lists: false.into(),
+            approvals: Approvals::default(),
             url,
             root: SharedAnswer::new(Duration::MAX),
         })

@@ -97,9 +97,9 @@ async fn job_cause(api: &Api, row: &JobRow, details: &JobDetails) -> Result<Opti
 
 /// AAP fills these in for its own faults, and leaves them empty when a task fails.
 fn platform_fault(row: &JobRow, details: &JobDetails) -> Option<String> {
-    let explanation = row.job_explanation.as_deref().map(str::trim).filter(|text| !text.is_empty());
+    let explanation = Some(row.explanation()).filter(|text| !text.is_empty());
     let exception = details.result_traceback.as_deref().and_then(last_line);
-    let texts: Vec<_> = explanation.into_iter().chain(exception).collect();
+    let texts: Vec<_> = explanation.as_deref().into_iter().chain(exception).collect();
     (!texts.is_empty()).then(|| texts.join(" "))
 }
 

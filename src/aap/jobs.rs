@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{
     TOKEN_VARIABLE,
     api::{Api, Query, Root},
+    explanation,
     reply::{Page, Reply, unreadable},
 };
 use crate::{
@@ -37,7 +38,7 @@ pub struct JobRow {
     status: String,
     started: Option<String>,
     finished: Option<String>,
-    pub job_explanation: Option<String>,
+    job_explanation: Option<String>,
     /// JSON inside a string.
     extra_vars: Option<String>,
     /// `run` or `check`. A workflow has none.
@@ -99,6 +100,11 @@ impl JobRow {
         Ok(marked.hostleased_launch_token.as_ref().and_then(Value::as_str).map(str::to_owned))
     }
 
+    /// AAP's own word on why it waits or has failed. May be empty.
+    pub fn explanation(&self) -> String {
+        explanation::in_words(self.job_explanation.as_deref().unwrap_or_default().trim())
+    }
+
     pub fn report(&self, api: &Api, root: &Root, token: Option<String>) -> JobReport {
         JobReport {
             id: self.id,
@@ -106,7 +112,7 @@ impl JobRow {
             started: self.started.as_ref().and_then(|time| time.parse().ok()),
             finished: self.finished(),
             link: root.job_link(self.id, self.is_workflow()),
-            explanation: sanitize(&api.transport.redact(self.job_explanation.as_deref().unwrap_or_default())),
+            explanation: sanitize(&api.transport.redact(&self.explanation())),
             token,
             receipts: Vec::new(),
         }
@@ -122,16 +128,28 @@ pub async fn latest_id(api: &Api, template: u64) -> Result<u64, Fault> {
 
 pub async fn search(api: &Api, template: u64, floor: u64) -> Result<Vec<FoundJob>, Fault> {
     let root = api.root().await?;
-    let mut found = Vec::new();
-    // Relaunches and a workflow's children carry the token too, but are not `manual`.
-    let filters = [("unified_job_template", &*template.to_string()), ("launch_type", "manual")];
-    scan(api, &filters, floor, |row| {
+    let (mut found, mut bare) = (Vec::new(), Vec::new());
+    let mut keep_if_marked = |row: JobRow| -> Result<(), Fault> {
         if let Some(token) = row.launch_token()? {
             found.push(FoundJob { job: row.report(api, &root, Some(token.clone())), token });
         }
         Ok(())
+    };
+    // Relaunches and a workflow's children carry the token too, but are not `manual`.
+    let filters = [("unified_job_template", &*template.to_string()), ("launch_type", "manual")];
+    scan(api, &filters, floor, |row| {
+        if !row.lacks_variables() {
+            return keep_if_marked(row);
+        }
+        bare.push(row.id);
+        Ok(())
     })
     .await?;
+    for id in bare {
+        let Lookup::Found(reply) = look_up(api, id).await? else { return Err(unreadable("a listed job is not there")) };
+        keep_if_marked(reply.json()?)?;
+    }
+    found.sort_by_key(|found| found.job.id);
     Ok(found)
 }
 

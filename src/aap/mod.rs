@@ -2,6 +2,8 @@
 
 mod actions;
 mod api;
+mod approvals;
+mod explanation;
 mod failure;
 mod jobs;
 mod polling;

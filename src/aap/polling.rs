@@ -9,6 +9,7 @@ use super::{
     api::{Api, Root},
     jobs::{self, JobRow, Lookup},
     proof::{self, Verdict},
+    workflow,
 };
 use crate::{
     fault::Fault,
@@ -24,6 +25,7 @@ pub async fn list(api: &Api, ids: &[u64]) -> Result<Answers, Fault> {
     if ids.is_empty() {
         return Ok(Answers::new());
     }
+    api.approvals.forget_stale();
     let root = &*api.root().await?;
     let ids = Vec::from_iter(BTreeSet::from_iter(ids.iter().copied()));
     let batches: Vec<_> = ids.chunks(IDS_PER_REQUEST).map(|batch| read_batch(api, root, batch)).collect();
@@ -51,6 +53,10 @@ async fn read_batch(api: &Api, root: &Root, ids: &[u64]) -> Result<Answers, Faul
 /// `None` if the row alone does not settle it.
 fn listed_report(api: &Api, root: &Root, row: &JobRow) -> Option<JobReport> {
     let report = row.report(api, root, row.launch_token().ok()?);
+    if row.is_workflow() && report.progress == JobProgress::Running {
+        return Some(JobReport { explanation: api.approvals.recall(row.id)?, ..report });
+    }
+    api.approvals.forget(row.id);
     match report.progress {
         JobProgress::Succeeded if row.is_launchable() => {
             proof::listed_receipt(api, row).map(|receipt| JobReport { receipts: vec![receipt], ..report })
@@ -69,6 +75,12 @@ pub async fn examine(api: &Api, id: u64) -> Answer {
     };
     let row: JobRow = reply.json()?;
     let report = row.report(api, &*api.root().await?, row.launch_token()?);
+    if row.is_workflow() && report.progress == JobProgress::Running {
+        // The job is known to be running, so a failure here is no trouble of its lease's.
+        let Ok(explanation) = workflow::awaited_approval(api, id).await else { return Ok(None) };
+        api.approvals.remember(id, &explanation);
+        return Ok(Some(JobReport { explanation, ..report }));
+    }
     if report.progress != JobProgress::Succeeded {
         return Ok(Some(report));
     }

@@ -56,8 +56,16 @@ impl Reply {
     pub fn api_error(&self) -> Option<Map<String, Value>> {
         self.body
             .as_deref()
-            .filter(|_| self.status.is_client_error())
+            .filter(|_| self.status.is_client_error() && !self.is_gateway_outage())
             .and_then(|body| serde_json::from_slice(body).ok())
+    }
+
+    /// A gateway that cannot reach its database turns every request away with 403, in words of its own.
+    pub fn is_gateway_outage(&self) -> bool {
+        let body = self.body.as_deref().filter(|_| self.status == StatusCode::FORBIDDEN);
+        let body: Value = body.and_then(|body| serde_json::from_slice(body).ok()).unwrap_or_default();
+        // The API's own refusals have `detail`, without the s.
+        body.get("details").is_some() || body["detail"].as_str().is_some_and(|text| text.contains("database"))
     }
 
     /// Whether the API itself answered with `status`.
@@ -68,7 +76,13 @@ impl Reply {
     /// What its status means where the request has nothing more exact to say.
     pub fn fault(&self) -> Fault {
         let (reason, message) = match self.status.as_u16() {
-            401 => (Reason::AapAuthFailed, "AAP rejected our token. Put a valid one in aap.token_file."),
+            401 => (
+                Reason::AapAuthFailed,
+                "AAP rejected our token, which may have expired. Put a valid one in aap.token_file.",
+            ),
+            403 if self.is_gateway_outage() => {
+                (Reason::AapUnreachable, "AAP's gateway is turning requests away. Check its health and its database.")
+            }
             403 if self.api_error().is_some() => {
                 (Reason::AapAuthFailed, "AAP denies our user access. Check the user's roles and the token's scope.")
             }

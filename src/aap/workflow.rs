@@ -10,6 +10,7 @@ use crate::{
 
 /// Bounds a walk through a workflow and those nested in it.
 pub const MAX_STEPS: usize = 1000;
+const MAX_NESTED_READS: usize = 8;
 const PAGE_SIZE: usize = 200;
 
 #[derive(Deserialize)]
@@ -76,6 +77,25 @@ pub async fn nodes(api: &Api, path: &str) -> Result<Option<Vec<Node>>, Fault> {
         }
     }
     Err(too_large())
+}
+
+/// Says which approval a running workflow, or one nested in it, waits for. Empty if none.
+pub async fn awaited_approval(api: &Api, id: u64) -> Result<String, Fault> {
+    let mut running = vec![id];
+    for _ in 0..MAX_NESTED_READS {
+        let Some(id) = running.pop() else { break };
+        let nodes = nodes(api, &format!("workflow_jobs/{id}/")).await?;
+        for step in nodes.into_iter().flatten().filter_map(|node| node.summary_fields.job) {
+            match (step.kind.as_str(), step.status.as_str()) {
+                ("workflow_approval", "pending") => {
+                    return Ok(sanitize(&format!("{} is waiting for approval in AAP.", step.title())));
+                }
+                ("workflow_job", "running") => running.push(step.id),
+                _ => {}
+            }
+        }
+    }
+    Ok(String::new())
 }
 
 pub fn too_large() -> Fault {

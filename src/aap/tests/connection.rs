@@ -165,3 +165,21 @@ async fn retry_after_is_passed_on_up_to_an_hour() {
         assert_eq!(rig.client.account().await.unwrap_err().retry_after, seconds.map(Duration::from_secs), "{header}");
     }
 }
+
+#[tokio::test]
+async fn a_gateway_without_its_database_is_an_outage_and_hides_no_job() {
+    let rig = Rig::with(|options| options.gateway = true).await;
+    let outage = Reply::new(403, json!({"details": "Unable to connect to database: OperationalError"}));
+    let is_outage = |fault: Fault| assert_fault(&fault, Reason::AapUnreachable, "gateway");
+    rig.answer("/api/controller", outage.clone());
+    is_outage(rig.client.account().await.unwrap_err());
+    rig.aap.intercept(|_, _| None);
+    let id = rig.launch("h1").await;
+
+    rig.answer("", outage);
+    is_outage(rig.client.template("osac-delete-host-lease").await.unwrap_err());
+    is_outage(rig.client.poll(&[id]).await.unwrap_err());
+    is_outage(rig.client.examine(id).await.unwrap_err());
+    is_outage(refused(rig.try_launch().await));
+    is_outage(refused(rig.client.cancel(id, permitted()).await));
+}

@@ -114,3 +114,22 @@ async fn the_text_holds_no_token_and_is_bounded() {
     rig.aap.explain(id, &Options::default().token);
     assert_eq!(rig.client.poll(&[id]).await.unwrap()[0].explanation, "[redacted]");
 }
+
+#[tokio::test]
+async fn explanations_in_json_are_put_into_words() {
+    let rig = Rig::new().await;
+    let id = failed_job(&rig, no_disk()).await;
+    for (ending, kind, name, expected) in [
+        ("Failed", "project_update", "site", "the sync of the project \"site\" failed"),
+        ("Canceled", "inventory_update", "racks", "the sync of the inventory \"racks\" was cancelled"),
+        ("Failed", "workflow_job", "w", "the workflow job \"w\" failed"),
+        ("Failed", "project_update", "a \"b\" }", "a job that it depends on failed"),
+    ] {
+        let raw =
+            format!(r#"Previous Task {ending}: {{"job_type": "{kind}", "job_name": "{name}", "job_id": "7"}} More."#);
+        rig.aap.explain(id, &raw);
+        let expected = format!("It could not run, because {expected}. More.");
+        assert_eq!(text(&rig, id).await, expected);
+        assert_eq!(rig.client.poll(&[id]).await.unwrap()[0].explanation, expected);
+    }
+}

@@ -140,3 +140,35 @@ async fn variables_that_cannot_be_read_are_not_taken_for_none() {
         assert_fault(&rig.client.examine(1).await.unwrap_err(), Reason::AapUnreachable, "cannot be read");
     }
 }
+
+#[tokio::test]
+async fn a_workflow_that_waits_for_approval_says_so_at_little_cost() {
+    let rig = Rig::of_kind(TemplateKind::Workflow).await;
+    let id = rig.launch("h1").await;
+    rig.aap.start_job(id);
+    let step = |id: u64, kind: &str, status: &str| {
+        page_of(json!([{"summary_fields": {"job": {"id": id, "name": "Sign off", "type": kind, "status": status}}}]))
+    };
+    let explanation = async || {
+        let report = rig.client.poll(&[id]).await.unwrap().remove(0);
+        assert_eq!(report.progress, JobProgress::Running);
+        report.explanation
+    };
+    assert_eq!(explanation().await, "");
+    let waiting = "Workflow step \"Sign off\" is waiting for approval in AAP.";
+    for (status, expected) in [("pending", waiting), ("successful", "")] {
+        rig.aap.intercept(move |_, target| match target.split_once("/workflow_nodes")?.0 {
+            nested if nested.ends_with("/50") => Some(step(51, "workflow_approval", status)),
+            _ => Some(step(50, "workflow_job", "running")),
+        });
+        skip(Duration::from_secs(4)).await;
+        assert_eq!(explanation().await, expected);
+        assert_eq!(explanation().await, expected);
+    }
+
+    let many = rig.launch_many(100).await;
+    many.iter().for_each(|id| rig.aap.start_job(*id));
+    rig.client.poll(&many).await.unwrap();
+    skip(Duration::from_secs(4)).await;
+    assert_eq!(rig.reads(rig.client.poll(&many)).await.1, 1);
+}

@@ -79,3 +79,11 @@ async fn pages_shrink_when_rows_are_huge() {
     rig.answer("page_size=200", oversized());
     assert_eq!(found_ids(&rig, 0).await, ids);
 }
+
+#[tokio::test]
+async fn a_launch_is_found_where_no_list_shows_its_variables() {
+    let rig = Rig::with(|options| options.lean_lists = true).await;
+    let ids = rig.launch_many(2).await;
+    rig.answer("include=", api_error(400));
+    assert_eq!(found_ids(&rig, 0).await, ids);
+}
