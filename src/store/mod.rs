@@ -20,7 +20,6 @@ use tokio::{
     time::Instant,
 };
 
-pub use self::LeaderState as Standing;
 use self::format::Scope;
 pub use self::{embedded::FILE_NAME, kubernetes::client_settings, state_dir::StateDir};
 use crate::{
