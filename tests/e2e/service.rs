@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::net::UnixDatagram;
 
 use crate::support::{
-    binary::Daemon,
+    binary::{Daemon, Output},
     cluster::eventually,
     process::Signal,
     rig::{Rig, Store},
@@ -70,6 +70,14 @@ async fn a_reload_that_loses_every_leased_host_is_refused_by_leader_and_standby(
     assert!(daemons[0].log().contains("lost every leased host (2, such as node-0)"));
     rig.reason("b", "UnknownHost").await;
     rig.ready("a").await;
+}
+
+#[tokio::test]
+async fn a_proxy_in_the_environment_is_not_for_the_api_server() {
+    let rig = Rig::start(Store::HostLease, 0).await;
+    let mut command = rig.command(&["status"]);
+    command.env("HTTPS_PROXY", "http://127.0.0.1:1").env("NO_PROXY", "example.com,");
+    Output::of(command).await.success();
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Single calls to the API server: each made once, with a deadline, and its error classified.
 
-use std::{error::Error, path::Path, time::Duration};
+use std::{error::Error, path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Response, header};
@@ -9,16 +9,20 @@ use kube::{
     Resource as _,
     api::{ApiResource, DynamicObject, GetParams, GroupVersionKind, Patch, PatchParams, PostParams},
     client::Body,
-    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
     core::{Request, request},
 };
+use rustls::CertificateError::{Expired, ExpiredContext, NotValidForName, NotValidForNameContext};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
+use super::{
+    client::{RenewingClient, unusable_credentials},
+    kubeconfig::AUTHORITY_REMEDY,
+};
 use crate::{
     lease::{API_GROUP, API_VERSION, Kind},
     store::{StoreError, StoreResult},
-    text::{cause_chain, sanitize},
+    text::{cause_chain, causes, sanitize},
 };
 
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -172,9 +176,9 @@ impl ErrorStatus {
                 "the cluster has no CRD for {kind}: install it with `hostleased crd --kind {kind} | kubectl apply -f -`"
             )),
             (409, _) => StoreError::Conflict,
-            (401, _) => StoreError::Refused(
-                "the API server rejected our credentials: renew them in the kubeconfig, then restart".into(),
-            ),
+            (401, _) => {
+                StoreError::Refused("the API server rejected our credentials: renew them in the kubeconfig".into())
+            }
             // Admission gives causes; authorization does not.
             (403, _) if details.causes.is_empty() => {
                 StoreError::Refused(format!("a permission is missing ({message}): {remedy}"))
@@ -189,14 +193,11 @@ impl ErrorStatus {
 
 /// A client with a connection pool of its own.
 #[derive(Clone)]
-pub struct Api(kube::Client);
+pub struct Api(Arc<RenewingClient>);
 
 impl Api {
-    pub fn new(settings: kube::Config) -> StoreResult<Self> {
-        let client = kube::Client::try_from(settings);
-        client
-            .map(Self)
-            .map_err(|error| StoreError::Refused(format!("the kubeconfig is unusable: {}", cause_chain(&error))))
+    pub async fn new(kubeconfig: Option<&Path>) -> StoreResult<Self> {
+        Ok(Self(Arc::new(RenewingClient::new(kubeconfig.map(Path::to_owned)).await?)))
     }
 
     pub async fn send<T: DeserializeOwned>(&self, call: Call) -> StoreResult<T> {
@@ -226,11 +227,14 @@ impl Api {
         request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static("application/json"));
         request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
         within(DEADLINE, async {
-            let reply = self.0.send(request).await.map_err(|error| unreachable(&error))?;
+            let reply = self.0.get().await.send(request).await.map_err(|error| unsent(&error))?;
             if reply.status().is_success() {
                 return Ok(reply);
             }
             let code = reply.status().as_u16();
+            if code == 401 {
+                self.0.note_rejection();
+            }
             let refusal = serde_json::from_slice(&read(reply.into_body()).await?).unwrap_or_default();
             Err(ErrorStatus { code, ..refusal }.classify(call.resource, call.remedy))
         })
@@ -255,6 +259,26 @@ pub fn parse<T: DeserializeOwned>(reply: &[u8]) -> StoreResult<T> {
     serde_json::from_slice(reply).map_err(|error| unreadable(&error))
 }
 
+fn unsent(error: &kube::Error) -> StoreError {
+    if matches!(error, kube::Error::Auth(_)) {
+        return unusable_credentials(error);
+    }
+    let remedy = match causes(error).find_map(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(problem)) => match problem {
+            NotValidForName | NotValidForNameContext { .. } => {
+                "put a name that it has in the kubeconfig's tls-server-name".into()
+            }
+            Expired | ExpiredContext { .. } => "renew it, or set this machine's clock".into(),
+            _ => format!(
+                "{AUTHORITY_REMEDY}. Unlike kubectl, hostleased takes the server's own certificate as the authority \
+                 only if it is self-signed and has CA:FALSE"
+            ),
+        },
+        _ => return unreachable(error),
+    };
+    StoreError::Refused(format!("the API server's certificate is not trusted ({}): {remedy}", cause_chain(error)))
+}
+
 pub fn unreachable(error: &(dyn Error + 'static)) -> StoreError {
     StoreError::Unavailable(format!("cannot reach the API server: {}", cause_chain(error)))
 }
@@ -262,40 +286,4 @@ pub fn unreachable(error: &(dyn Error + 'static)) -> StoreError {
 /// The parser's own words could repeat a part of the reply.
 pub fn unreadable(error: &serde_json::Error) -> StoreError {
     StoreError::Unavailable(format!("the API server's reply is unreadable at column {}", error.column()))
-}
-
-/// From `path`, else `$KUBECONFIG`, else the pod's service account.
-pub async fn settings(path: Option<&Path>) -> StoreResult<kube::Config> {
-    let source = path.map_or_else(|| "$KUBECONFIG".into(), |path| path.display().to_string());
-    let unusable = |error: KubeconfigError| {
-        let cause = match error {
-            // The parser quotes neighbouring lines, which hold the credentials.
-            KubeconfigError::Parse(_) => "it is not YAML in the form of a kubeconfig".into(),
-            other => cause_chain(&other),
-        };
-        StoreError::Refused(format!("cannot use the kubeconfig {source}: {cause}; check kubernetes.kubeconfig"))
-    };
-    let file = path.map_or_else(Kubeconfig::from_env, |path| Kubeconfig::read_from(path).map(Some));
-    let mut settings = match file.map_err(unusable)? {
-        Some(file) => {
-            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.map_err(unusable)?
-        }
-        None => kube::Config::incluster().map_err(|error| {
-            StoreError::Refused(format!(
-                "no way to reach Kubernetes: set kubernetes.kubeconfig or $KUBECONFIG, or run in a pod ({})",
-                cause_chain(&error)
-            ))
-        })?,
-    };
-    // kubectl drops the line end of a token file. kube sends it, so such a file is read here, and only once.
-    let login = &mut settings.auth_info;
-    let token = login.token_file.as_ref().and_then(|file| std::fs::read_to_string(file).ok());
-    if let Some(token) = token.filter(|token| token.trim() != token) {
-        (login.token, login.token_file) = (Some(token.trim().into()), None);
-    }
-    // A repeated write could land after the decision behind it is out of date.
-    settings.default_retry = false;
-    // A proxy in the environment is meant for AAP.
-    settings.proxy_url = None;
-    Ok(settings)
 }

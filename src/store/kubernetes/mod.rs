@@ -1,9 +1,11 @@
 //! The store in a Kubernetes cluster.
 
 mod api;
+mod client;
 mod config_map;
 mod crd_check;
 mod election;
+mod kubeconfig;
 mod readiness;
 mod watcher;
 
@@ -16,7 +18,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};
 
-pub use self::api::settings as client_settings;
+pub use self::kubeconfig::settings as client_settings;
 use self::{
     api::{Api, Collection, PERSON_REMEDY, Resource},
     config_map::ConfigMap,
@@ -49,17 +51,12 @@ impl Watched for Lease {
 
 impl KubernetesStore {
     pub async fn open(settings: &config::Kubernetes, scope: Scope) -> StoreResult<Self> {
-        let client = api::settings(settings.kubeconfig.as_deref()).await?;
+        let kubeconfig = settings.kubeconfig.as_deref();
+        let (api, election_api) = (Api::new(kubeconfig).await?, Api::new(kubeconfig).await?);
         let mut settings = settings.clone();
         settings.namespaces.sort();
         settings.namespaces.dedup();
-        Ok(Self {
-            api: Api::new(client.clone())?,
-            election_api: Api::new(client)?,
-            settings,
-            scope,
-            broken_watches: watch::Sender::new(0),
-        })
+        Ok(Self { api, election_api, settings, scope, broken_watches: watch::Sender::new(0) })
     }
 
     fn leases<'a>(&self, namespace: &'a str) -> Collection<'a> {

@@ -20,7 +20,6 @@ use crate::{
     store::{
         StoreError,
         format::{Scope, record_name},
-        kubernetes::KubernetesStore,
     },
 };
 
@@ -257,29 +256,4 @@ async fn a_crd_that_cannot_be_looked_at_is_no_problem() {
     until_problems(&site.daemon, &[]).await;
     proxy.refuse(Some(("/openapi", 403)));
     until_problems(&site.through(&proxy.kubeconfig).await, &[]).await;
-}
-
-#[tokio::test]
-#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
-async fn a_token_file_may_end_with_a_line_end() {
-    let (site, cluster) = (Site::kubernetes().await, Cluster::shared().await);
-    let file = cluster.kubeconfig(&cluster.url, "unused");
-    let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
-    kubeconfig["users"][0]["user"] = json!({"tokenFile": file.with_extension("token")});
-    std::fs::write(&file, kubeconfig.to_string()).unwrap();
-    for end in ["", "\n", "\r\n"] {
-        std::fs::write(file.with_extension("token"), cluster.daemon_token().await + end).unwrap();
-        assert_eq!(site.through(&file).await.get(&site.key("a")).await, Ok(None));
-    }
-}
-
-#[tokio::test]
-async fn a_bad_kubeconfig_is_named_and_not_quoted() {
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("kubeconfig");
-    let open = async || KubernetesStore::open(&settings(&file), Scope::new("redfish", None)).await;
-    assert_refused(open().await, file.to_str().unwrap());
-    std::fs::write(&file, "users:\n- user: {token: hunter2\n  - [").unwrap();
-    let error = open().await.err().unwrap().to_string();
-    assert!(error.contains("not YAML") && !error.contains("hunter2"), "{error}");
 }

@@ -4,6 +4,7 @@ mod contract;
 mod election;
 mod embedded;
 mod formats;
+mod kubeconfig;
 mod kubernetes;
 mod state_dir;
 
