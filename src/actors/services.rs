@@ -110,6 +110,7 @@ impl<T> Outcome for Result<T, StoreError> {
             StoreError::NotFound => "NotFound",
             StoreError::Refused(_) => "Refused",
             StoreError::Unavailable(_) => "Unavailable",
+            StoreError::Throttled => "Throttled",
         })
     }
 }

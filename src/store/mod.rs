@@ -67,6 +67,9 @@ pub enum StoreError {
     /// No usable answer. A write may or may not have happened.
     #[error("{0}")]
     Unavailable(String),
+    /// The store is sound but busy, and did nothing. The wait that it asked for is already over.
+    #[error("the API server is too busy (HTTP 429); try again")]
+    Throttled,
 }
 
 pub type StoreResult<T> = Result<T, StoreError>;
@@ -152,7 +155,7 @@ pub enum Presence {
     Unknown,
 }
 
-/// Each call has a deadline and is made once. Writes are conditional on the version of the object passed in.
+/// Each call has a deadline and takes effect at most once. Writes are conditional on the version of the object passed in.
 #[async_trait]
 pub trait LeaseStore: Send + Sync {
     fn kind(&self) -> Kind;

@@ -1,4 +1,5 @@
-//! Single calls to the API server: each made once, with a deadline, and its error classified.
+//! Single calls to the API server: each with a deadline, and its failure classified. Only one that the server says it
+//! did not take is sent again.
 
 use std::{error::Error, path::Path, sync::Arc, time::Duration};
 
@@ -21,6 +22,7 @@ use super::{
 };
 use crate::{
     lease::{API_GROUP, API_VERSION, Kind},
+    retry,
     store::{StoreError, StoreResult},
     text::{cause_chain, causes, sanitize},
 };
@@ -28,6 +30,9 @@ use crate::{
 const DEADLINE: Duration = Duration::from_secs(15);
 /// Room for several of the largest objects. A page of a list that is larger is asked for again in parts.
 const REPLY_LIMIT: usize = 32 << 20;
+/// The bounds of a wait that the server asks for.
+const MIN_THROTTLE: Duration = Duration::from_secs(1);
+const MAX_THROTTLE: Duration = Duration::from_mins(2);
 const USER_AGENT: &str = concat!("hostleased/", env!("CARGO_PKG_VERSION"));
 pub const RBAC_REMEDY: &str = "grant it with `kubectl apply -f config/rbac.yaml`";
 /// For what config/rbac.yaml keeps from the daemon on purpose.
@@ -70,7 +75,7 @@ impl Resource {
 /// One request, before it is sent.
 pub struct Call {
     resource: Resource,
-    request: Result<http::Request<Vec<u8>>, request::Error>,
+    request: StoreResult<http::Request<Vec<u8>>>,
     /// What to do if it is forbidden.
     remedy: &'static str,
 }
@@ -80,7 +85,7 @@ impl Collection<'_> {
         let (group, version, plural) = self.resource.names();
         let names = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, ""), plural);
         let request = build(Request::new(DynamicObject::url_path(&names, self.namespace)));
-        Call { resource: self.resource, request, remedy: RBAC_REMEDY }
+        Call::new(self.resource, request)
     }
 
     pub fn get(self, name: &str) -> Call {
@@ -97,10 +102,15 @@ impl Collection<'_> {
 }
 
 impl Call {
+    fn new(resource: Resource, request: Result<http::Request<Vec<u8>>, request::Error>) -> Self {
+        let unnamed = |error| StoreError::Refused(format!("cannot make a request of that name: {error}"));
+        Self { resource, request: request.map_err(unnamed), remedy: RBAC_REMEDY }
+    }
+
     /// The OpenAPI document of the leases' group, which every user may read.
     pub fn openapi(kind: Kind) -> Self {
         let request = Request::new(format!("/openapi/v3/apis/{API_GROUP}")).get(API_VERSION, &GetParams::default());
-        Self { resource: Resource::Leases(kind), request, remedy: RBAC_REMEDY }
+        Self::new(Resource::Leases(kind), request)
     }
 
     pub fn remedy(self, remedy: &'static str) -> Self {
@@ -114,6 +124,8 @@ pub enum CallError {
     /// The server cannot continue from the version that we gave.
     LostPlace,
     TooLarge,
+    /// The server asks us to wait this long.
+    Throttled(Duration),
     Store(StoreError),
 }
 
@@ -130,6 +142,7 @@ impl From<CallError> for StoreError {
             CallError::TooLarge => {
                 Self::Unavailable("the API server's reply is larger than the limit of 32 MiB".into())
             }
+            CallError::Throttled(_) => Self::Throttled,
             CallError::Store(error) => error,
         }
     }
@@ -179,9 +192,16 @@ impl ErrorStatus {
             (401, _) => {
                 StoreError::Refused("the API server rejected our credentials: renew them in the kubeconfig".into())
             }
-            // Admission gives causes; authorization does not.
-            (403, _) if details.causes.is_empty() => {
+            (403, _) if message.contains(" quota: ") => StoreError::Refused(format!(
+                "a ResourceQuota allows no more ({message}): raise it; `kubectl describe resourcequota -A` shows it"
+            )),
+            // Admission gives causes or names itself; authorization does neither.
+            (403, _) if details.causes.is_empty() && !message.contains("admission webhook") => {
                 StoreError::Refused(format!("a permission is missing ({message}): {remedy}"))
+            }
+            // Server-side apply gives this mistake the code of an outage.
+            (500, _) if message.contains("field not declared in schema") => {
+                StoreError::Refused(format!("the cluster's CRD lacks a field ({message}): take it out of the lease"))
             }
             (400..500, _) if !matches!(code, 408 | 429) => {
                 StoreError::Refused(format!("the API server refused it with HTTP {code}: {message}"))
@@ -205,8 +225,8 @@ impl Api {
     }
 
     pub async fn fetch(&self, call: Call) -> Result<Response<Bytes>, CallError> {
-        within(DEADLINE, async {
-            let (head, body) = self.open(call).await?.into_parts();
+        despite_throttling(|| async {
+            let (head, body) = self.open_once(&call).await?.into_parts();
             Ok(Response::from_parts(head, read(body).await?))
         })
         .await
@@ -222,23 +242,39 @@ impl Api {
 
     /// Returns as soon as a successful reply begins.
     pub async fn open(&self, call: Call) -> Result<Response<Body>, CallError> {
-        let unnamed = |error| StoreError::Refused(format!("cannot make a request of that name: {error}"));
-        let mut request = call.request.map_err(unnamed)?.map(Body::from);
+        despite_throttling(|| self.open_once(&call)).await
+    }
+
+    async fn open_once(&self, call: &Call) -> Result<Response<Body>, CallError> {
+        let mut request = call.request.clone()?.map(Body::from);
         request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static("application/json"));
         request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
-        within(DEADLINE, async {
-            let reply = self.0.get().await.send(request).await.map_err(|error| unsent(&error))?;
-            if reply.status().is_success() {
-                return Ok(reply);
-            }
-            let code = reply.status().as_u16();
-            if code == 401 {
-                self.0.note_rejection();
-            }
-            let refusal = serde_json::from_slice(&read(reply.into_body()).await?).unwrap_or_default();
-            Err(ErrorStatus { code, ..refusal }.classify(call.resource, call.remedy))
-        })
-        .await
+        let reply = self.0.get().await.send(request).await.map_err(|error| unsent(&error))?;
+        let code = reply.status().as_u16();
+        match code {
+            200..300 => return Ok(reply),
+            429 => return Err(CallError::Throttled(retry::asked_by(reply.headers()).unwrap_or_default())),
+            401 => self.0.note_rejection(),
+            _ => {}
+        }
+        let status = serde_json::from_slice(&read(reply.into_body()).await?).unwrap_or_default();
+        Err(ErrorStatus { code, ..status }.classify(call.resource, call.remedy))
+    }
+}
+
+/// The wait comes even after the last try, so that no caller can come back too soon.
+async fn despite_throttling<T, F>(attempt: impl Fn() -> F) -> Result<T, CallError>
+where
+    F: Future<Output = Result<T, CallError>>,
+{
+    let began = tokio::time::Instant::now();
+    loop {
+        let outcome = within(DEADLINE, attempt()).await;
+        let Err(CallError::Throttled(wait)) = outcome else { return outcome };
+        tokio::time::sleep(wait.clamp(MIN_THROTTLE, MAX_THROTTLE)).await;
+        if began.elapsed() >= DEADLINE {
+            return Err(CallError::Throttled(wait));
+        }
     }
 }
 

@@ -160,7 +160,7 @@ impl LeaseStore for KubernetesStore {
                 request.patch(name, &PatchParams::apply("hostleased-apply").force(), &Patch::Apply(manifest))
             })
             .remedy(PERSON_REMEDY);
-        // Server-side apply answers an unknown field with a 500, which would pass for an outage.
+        // Our own words name a misspelt field better than the server's.
         let mut checked = manifest.clone();
         json_patch::merge(&mut checked, &json!({"metadata": {"namespace": DEFAULT_NAMESPACE}}));
         super::schema::validate(self.kind(), &checked, None).map_err(StoreError::Refused)?;

@@ -257,3 +257,34 @@ async fn a_crd_that_cannot_be_looked_at_is_no_problem() {
     proxy.refuse(Some(("/openapi", 403)));
     until_problems(&site.through(&proxy.kubeconfig).await, &[]).await;
 }
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
+async fn a_throttled_call_waits_and_is_no_outage() {
+    let (site, proxy) = (Site::kubernetes().await, Proxy::start(Cluster::shared().await).await);
+    let store = site.through(&proxy.kubeconfig).await;
+    proxy.refuse(Some(("/configmaps", 429)));
+    let began = tokio::time::Instant::now();
+    let skip_the_wait = async {
+        eventually("a try", async || (proxy.refused() > 0).then_some(())).await;
+        // A call that began later has been answered, so the refusal has arrived too.
+        store.get(&site.key("a")).await.unwrap();
+        tokio::time::pause();
+    };
+    let wanted = record("h", "a");
+    let (outcome, ()) = tokio::join!(store.put_record(&wanted), skip_the_wait);
+    assert_eq!((outcome, proxy.refused()), (Err(StoreError::Throttled), 1));
+    assert!(began.elapsed() >= Duration::from_mins(2));
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver: run scripts/test"]
+async fn a_full_quota_is_named() {
+    let (site, cluster) = (Site::kubernetes().await, Cluster::shared().await);
+    let (quotas, none) =
+        (format!("/api/v1/namespaces/{}/resourcequotas", site.settings().home_namespace), json!({"configmaps": "0"}));
+    cluster.call(Method::POST, &quotas, &json!({"metadata": {"name": "q"}, "spec": {"hard": none}})).await;
+    cluster.call(Method::PATCH, &format!("{quotas}/q/status"), &json!({"status": {"hard": none, "used": none}})).await;
+    let put = async || site.daemon.put_record(&record(&fastrand::u64(..).to_string(), "a")).await.err();
+    let error = eventually("the quota to take effect", put).await.to_string();
+    assert!(error.starts_with("a ResourceQuota allows no more") && !error.contains("rbac"), "{error}");
+}

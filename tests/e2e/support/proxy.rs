@@ -66,7 +66,7 @@ impl Proxy {
         self.shared.down.send_replace(down);
     }
 
-    /// Answers each new request whose URL has these words with this status code.
+    /// Answers each new request whose URL has these words with this status code, and asks for an hour's wait.
     pub fn refuse(&self, refusal: Option<(&'static str, u16)>) {
         *self.shared.refusal.lock().unwrap() = refusal;
     }
@@ -127,7 +127,7 @@ impl Shared {
         if let Some((_, code)) = self.refusal.lock().unwrap().filter(|(words, _)| head.uri.to_string().contains(words))
         {
             self.refused.fetch_add(1, Ordering::Relaxed);
-            return Ok(Response::builder().status(code).body(Body::empty())?);
+            return Ok(Response::builder().status(code).header(header::RETRY_AFTER, "3600").body(Body::empty())?);
         }
         let is_write = head.method != Method::GET && (path.starts_with(GROUP) || path.contains("/configmaps"));
         let name = name_of(&head.method, path, &body);
