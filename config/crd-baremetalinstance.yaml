@@ -76,7 +76,9 @@ spec:
                 description: "Chooses the controller: hostleased acts only when this equals its `host_class`."
                 type: string
               hostType:
-                description: The model of server to allocate, matched against `type` in the host list.
+                description: >-
+                  The model of server to allocate, matched against `type` in the host list.
+                  OSAC's newest CRD does not have it.
                 type: string
                 x-kubernetes-validations:
                 - message: cannot be changed once it is set
@@ -173,7 +175,6 @@ spec:
                 description: A JSON object, as text, for the playbook. A change provisions the server again.
                 type: string
             required:
-            - hostType
             - templateID
             type: object
           status:

@@ -118,9 +118,6 @@ struct Metadata {}
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct CommonSpec {
-    /// The model of server to allocate, matched against `type` in the host list.
-    #[schemars(transform = immutable)]
-    host_type: String,
     /// The server's `id` in the host list. Leave it out to have one allocated.
     #[serde(rename = "externalHostID", default)]
     external_host_id: String,
@@ -155,6 +152,9 @@ struct Selector {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct LeaseSpec {
+    /// The model of server to allocate, matched against `type` in the host list.
+    #[schemars(transform = immutable)]
+    host_type: String,
     #[serde(flatten)]
     common: CommonSpec,
     /// Chooses the network controller. hostleased only passes it to the playbook. A change provisions the server again.
@@ -166,6 +166,9 @@ struct LeaseSpec {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct InstanceSpec {
+    /// The model of server to allocate, matched against `type` in the host list. OSAC's newest CRD does not have it.
+    #[schemars(transform = immutable)]
+    host_type: Option<String>,
     #[serde(flatten)]
     common: CommonSpec,
     /// Networks for the server. hostleased only passes them to the playbook.

@@ -203,6 +203,23 @@ async fn a_crd_that_does_not_fit_is_named(cluster: &Cluster, daemon: &Store) {
     until_problems(daemon, &[]).await;
 }
 
+async fn an_instance_is_applied_and_checked_with_and_without_host_type(cluster: &Cluster) {
+    let site = Site::within(cluster, Kind::BareMetalInstance).await;
+    let untyped = json!({"spec": {"hostType": null, "selector": {"hostSelector": {"a": "b"}}}});
+    site.create("typed").await;
+    site.apply("untyped", untyped.clone()).await.unwrap();
+
+    let mut newest = crate::store::crd::definition(Kind::BareMetalInstance)["spec"]["versions"][0].take();
+    let spec = json!({"properties": {"hostType": null}, "required": ["externalHostID", "selector", "templateID"]});
+    json_patch::merge(&mut newest["schema"]["openAPIV3Schema"]["properties"]["spec"], &spec);
+    let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/baremetalinstances.osac.openshift.io";
+    cluster.call(Method::PATCH, crd, &json!({"spec": {"versions": [newest]}})).await;
+    let refusal = eventually("the new CRD", async || site.apply("typed", json!({})).await.err()).await;
+    assert_refused(Err::<(), _>(refusal), "hostType: field not declared in schema): take it out");
+    site.apply("later", untyped).await.unwrap();
+    until_problems(&site.daemon, &[]).await;
+}
+
 /// It also runs the other cases that spoil a cluster, since each new one takes seconds to start.
 #[tokio::test]
 #[ignore = "needs etcd and kube-apiserver: run scripts/test"]
@@ -232,6 +249,7 @@ async fn each_thing_that_a_new_cluster_lacks_is_named_with_its_remedy() {
 
     an_expired_watch_ends_and_a_new_list_catches_up(&cluster, a_crd_that_does_not_fit_is_named(&cluster, &daemon))
         .await;
+    an_instance_is_applied_and_checked_with_and_without_host_type(&cluster).await;
 
     cluster.kubectl(&["delete", "clusterrolebinding", "hostleased"]).await;
     let status = format!("no permission to patch hostleases/status in all namespaces: grant it with {GRANT}");
