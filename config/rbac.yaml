@@ -1,4 +1,4 @@
-# What the daemon and its operators may do: kubectl apply -f config/rbac.yaml
+# What the daemon, its operators and tenants may do: kubectl apply -f config/rbac.yaml
 # docs/kubernetes.md shows how to make a kubeconfig from it, and how to narrow it to some namespaces.
 apiVersion: v1
 kind: Namespace
@@ -77,3 +77,19 @@ rules:
   - apiGroups: [osac.openshift.io]
     resources: [hostleases, baremetalinstances]
     verbs: [get, list, watch, create, update, patch, delete, operate]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [get, list, watch]
+---
+# Bind it in a tenant's own namespace, and only where config/admission.yaml is in force.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hostleased-tenant
+rules:
+  - apiGroups: [osac.openshift.io]
+    resources: [hostleases, baremetalinstances]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [get, list, watch]

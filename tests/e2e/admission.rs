@@ -17,33 +17,26 @@ struct User<'a> {
 }
 
 impl<'a> User<'a> {
-    async fn bound_to(rig: &'a Rig, name: &str, role_kind: &str, role: &str) -> Self {
+    async fn bound_to(rig: &'a Rig, name: &str, role: &str) -> Self {
         let (cluster, namespace) = (Cluster::shared().await, rig.namespace());
         let named = json!({"metadata": {"name": name}});
         cluster.call(Method::POST, &format!("/api/v1/namespaces/{namespace}/serviceaccounts"), &named).await;
         let binding = json!({
             "metadata": {"name": name},
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": role_kind, "name": role},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
             "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],
         });
         cluster.call(Method::POST, &format!("{RBAC}/namespaces/{namespace}/rolebindings"), &binding).await;
         let user = Self { rig, token: cluster.token(namespace, name).await };
         eventually("the role to take effect", async || user.call(Method::GET, "", &Value::Null).await.ok()).await;
+        let events = format!("/api/v1/namespaces/{namespace}/events");
+        cluster.call_as(&user.token, Method::GET, &events, &Value::Null).await.expect("each role may read Events");
         user
     }
 
     /// May edit leases in every way, but not their status. It returns once the policy is in force.
     async fn tenant(rig: &'a Rig) -> Self {
-        let role = json!({"metadata": {"name": "tenant"}, "rules": [{
-            "apiGroups": ["osac.openshift.io"],
-            "resources": ["hostleases", "baremetalinstances"],
-            "verbs": ["get", "list", "create", "update", "patch", "delete"],
-        }]});
-        Cluster::shared()
-            .await
-            .call(Method::POST, &format!("{RBAC}/namespaces/{}/roles", rig.namespace()), &role)
-            .await;
-        let tenant = Self::bound_to(rig, "tenant", "Role", "tenant").await;
+        let tenant = Self::bound_to(rig, "tenant", "hostleased-tenant").await;
         let placed = rig.manifest("probe", 0);
         eventually("the policy to take effect", async || tenant.call(Method::POST, "", &placed).await.err()).await;
         tenant
@@ -110,7 +103,7 @@ async fn what_decides_over_a_host_is_kept_to_operators_and_controllers() {
     for store in [Store::HostLease, Store::BareMetalInstance] {
         let rig = rig_with_leases(store).await;
         let tenant = User::tenant(&rig).await;
-        let operator = User::bound_to(&rig, "operator", "ClusterRole", "hostleased-operator").await;
+        let operator = User::bound_to(&rig, "operator", "hostleased-operator").await;
         let daemon = User { rig: &rig, token: Cluster::shared().await.daemon_token().await };
         for (name, cases) in [("plain", &additions[..]), ("marked", &removals)] {
             for (patch, words) in cases {
@@ -150,7 +143,7 @@ async fn a_tenant_keeps_the_rest() {
 async fn the_decision_about_anothers_data_is_an_operators() {
     let rig = rig_with_leases(Store::HostLease).await;
     let tenant = User::tenant(&rig).await;
-    let operator = User::bound_to(&rig, "operator", "ClusterRole", "hostleased-operator").await;
+    let operator = User::bound_to(&rig, "operator", "hostleased-operator").await;
     let conditions = [("Ready", "Paused"), ("Stalled", "NeedsDecision")].map(|(name, reason)| {
         json!({"type": name, "status": "True", "reason": reason, "message": "", "lastTransitionTime": "2026-01-31T12:00:00Z"})
     });
@@ -218,7 +211,7 @@ async fn the_manual_gives_the_daemon_and_an_operator_what_each_needs() {
     rig.write("a.json", &rig.manifest("a", 0).to_string());
     Output::of(rig.command(&["apply", "-f", "a.json"])).await.failure(1, "name an operator's kubeconfig");
 
-    let operator = User::bound_to(&rig, "operator", "ClusterRole", "hostleased-operator").await;
+    let operator = User::bound_to(&rig, "operator", "hostleased-operator").await;
     let (home, account) = (&rig.namespaces.as_ref().unwrap().home, format!("{}:operator", rig.namespace()));
     cluster
         .kubectl(&["create", "rolebinding", "ops", "-n", home, "--role", "hostleased", "--serviceaccount", &account])
