@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use prometheus_client::{
-    encoding::text,
+    encoding::{prometheus_text, text},
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram, info::Info},
     registry::Registry,
 };
@@ -25,6 +25,22 @@ pub enum Service {
     Bmc,
     Aap,
     Store,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MetricsFormat {
+    OpenMetrics,
+    /// Prometheus's older format.
+    Text,
+}
+
+impl MetricsFormat {
+    pub fn content_type(self) -> &'static str {
+        match self {
+            Self::OpenMetrics => "application/openmetrics-text; version=1.0.0; charset=utf-8",
+            Self::Text => prometheus_text::CONTENT_TYPE,
+        }
+    }
 }
 
 /// Clones count together.
@@ -104,11 +120,19 @@ impl Metrics {
         self.0.queues.get_or_create(&[("queue", name)]).set(depth.try_into().unwrap_or(i64::MAX));
     }
 
-    /// These metrics and the gauges of `fleet`, as OpenMetrics text.
-    pub fn render(&self, fleet: &FleetView) -> Result<String, fmt::Error> {
-        let mut page = String::new();
-        text::encode_registry(&mut page, &gauges::of(fleet))?;
-        text::encode(&mut page, &self.0.registry)?;
+    /// These metrics and the gauges of `fleet`.
+    pub fn render(&self, fleet: &FleetView, format: MetricsFormat) -> Result<String, fmt::Error> {
+        let (mut page, gauges) = (String::new(), gauges::of(fleet));
+        match format {
+            MetricsFormat::OpenMetrics => {
+                text::encode_registry(&mut page, &gauges)?;
+                text::encode(&mut page, &self.0.registry)?;
+            }
+            MetricsFormat::Text => {
+                prometheus_text::encode(&mut page, &gauges)?;
+                prometheus_text::encode(&mut page, &self.0.registry)?;
+            }
+        }
         Ok(page)
     }
 }

@@ -10,4 +10,4 @@ mod tests;
 pub use fleet_view::{FleetView, Role, SharedFleetView};
 pub use fleet_view::{FleetView as Fleet, SharedFleetView as Board};
 pub use logs::LogFormat;
-pub use metrics::{Metrics, Service};
+pub use metrics::{Metrics, MetricsFormat, Service};

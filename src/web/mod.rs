@@ -9,15 +9,13 @@ mod tests;
 use axum::{
     Router,
     extract::State,
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     response::IntoResponse,
     routing::get,
 };
 use tokio::net::TcpListener;
 
-use crate::telemetry::{Metrics, Role, SharedFleetView};
-
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+use crate::telemetry::{Metrics, MetricsFormat, Role, SharedFleetView};
 
 /// Answers until it is dropped.
 pub async fn serve(listener: TcpListener, view: SharedFleetView, metrics: Metrics) {
@@ -37,7 +35,20 @@ async fn readiness(State(view): State<SharedFleetView>) -> impl IntoResponse {
     (status, format!("{role}\n"))
 }
 
-async fn scrape(State((view, metrics)): State<(SharedFleetView, Metrics)>) -> impl IntoResponse {
-    let page = metrics.render(&view.read());
-    page.map(|page| ([(header::CONTENT_TYPE, OPEN_METRICS)], page)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+async fn scrape(State((view, metrics)): State<(SharedFleetView, Metrics)>, headers: HeaderMap) -> impl IntoResponse {
+    let only_text = accepts(&headers, "text/plain") && !accepts(&headers, "application/openmetrics-text");
+    let format = if only_text { MetricsFormat::Text } else { MetricsFormat::OpenMetrics };
+    let head = [(header::CONTENT_TYPE, format.content_type()), (header::VARY, "accept")];
+    let page = metrics.render(&view.read(), format);
+    page.map(|page| (head, page)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+}
+
+/// Whether `Accept` names this very type, and not only to refuse it.
+fn accepts(headers: &HeaderMap, media_type: &str) -> bool {
+    let lists = headers.get_all(header::ACCEPT).iter().filter_map(|list| list.to_str().ok());
+    lists.flat_map(|list| list.split(',')).any(|range| {
+        let mut parts = range.split(';').map(str::trim);
+        parts.next().is_some_and(|name| name.eq_ignore_ascii_case(media_type))
+            && !parts.any(|part| part.strip_prefix("q=").is_some_and(|weight| weight.parse() == Ok(0.0)))
+    })
 }

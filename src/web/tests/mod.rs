@@ -103,6 +103,26 @@ async fn metrics_count_the_fleet_and_name_no_lease_or_host() {
 }
 
 #[tokio::test]
+async fn only_a_scraper_that_names_text_and_not_open_metrics_gets_text() {
+    let site = Site::start().await;
+    for (accept, is_text) in [
+        ("text/plain;version=0.0.4", true),
+        ("application/vnd.google.protobuf;q=0.7, Text/Plain; q=0.3, */*", true),
+        ("application/openmetrics-text;q=0,text/plain", true),
+        ("text/plain,application/openmetrics-text;version=1.0.0;q=0.5", false),
+        ("text/plain;q=0.0", false),
+        ("*/*", false),
+        ("", false),
+    ] {
+        let reply = site.get("/metrics", &[("accept", accept)]).await;
+        assert_eq!(reply.headers()["content-type"].to_str().unwrap().starts_with("text/plain"), is_text, "{accept}");
+        let page = reply.text().await.unwrap();
+        assert_eq!(page.contains("# TYPE hostleased_build_info gauge\n"), is_text, "{page}");
+        assert!(page.contains("\nhostleased_leader 0\n") && page.ends_with("# EOF\n") != is_text, "{page}");
+    }
+}
+
+#[tokio::test]
 async fn every_metric_is_documented_and_every_alert_uses_real_ones() {
     let page = full_scrape().await;
     for name in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
