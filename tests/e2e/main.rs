@@ -3,6 +3,7 @@
 // Public, since the benchmark and the crate's own tests use the parts that go unused here.
 pub mod support;
 
+mod aap_setup;
 mod admission;
 mod allocation;
 mod check;
