@@ -90,6 +90,5 @@ fn identity(file: &Path) -> io::Result<String> {
         fs::write(file, format!("{id}\n"))?;
     }
     // The machine's name tells operators who leads, and keeps clones of one disk apart.
-    let machine = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-    Ok(format!("{}_{id}", machine.trim()))
+    Ok(format!("{}_{id}", rustix::system::uname().nodename().to_string_lossy()))
 }

@@ -45,6 +45,8 @@ fn the_identity_lasts_until_its_file_is_damaged() {
     let identity = || lock(folder.path()).unwrap().identity().to_owned();
     let first = identity();
     assert_eq!(identity(), first);
+    let machine = std::process::Command::new("uname").arg("-n").output().unwrap().stdout;
+    assert!(first.starts_with(&format!("{}_", String::from_utf8(machine).unwrap().trim())), "{first}");
     std::fs::write(folder.path().join("identity"), b"\xff\0").unwrap();
     let second = identity();
     assert_ne!(second, first);
