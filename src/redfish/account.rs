@@ -15,11 +15,43 @@ pub struct Account {
     pub username: String,
     pub password: SecretString,
     pub session: Option<Session>,
-    /// Until when `auth = "auto"` uses Basic without asking for a session.
-    pub basic_until: Option<Instant>,
+    pub has_had_session: bool,
+    pub fallback: Fallback,
     /// Set when the BMC takes Basic for everything but events.
     pub basic_fails_for_events: bool,
     pub budget: LoginBudget,
+}
+
+/// Whether `auth = "auto"` uses Basic without asking for a session.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fallback {
+    Off,
+    /// Sessions are missing or busy, and it costs nothing to ask again.
+    Until(Instant),
+    /// Asking again could count as a wrong password or leak a session, so Basic is used until it is rejected.
+    OnTrial,
+    /// Likewise, and Basic has worked. It survives one rejection, which may be a stray one.
+    Proven,
+}
+
+impl Fallback {
+    pub fn is_active(self) -> bool {
+        match self {
+            Self::Off => false,
+            Self::Until(end) => Instant::now() < end,
+            Self::OnTrial | Self::Proven => true,
+        }
+    }
+
+    pub fn basic_accepted(&mut self) {
+        if *self == Self::OnTrial {
+            *self = Self::Proven;
+        }
+    }
+
+    pub fn basic_rejected(&mut self) {
+        *self = if *self == Self::Proven { Self::OnTrial } else { Self::Off };
+    }
 }
 
 #[derive(Clone)]
@@ -29,6 +61,9 @@ pub struct Session {
     pub path: Option<String>,
     /// How to reach the BMC for that, even when no host is left to say.
     pub access: Arc<BmcAccess>,
+    /// The paths that were forbidden to it while it was new, so that a 403 there does not mean that it has ended.
+    pub forbidden: Vec<String>,
+    pub opened_at: Instant,
 }
 
 impl Account {
@@ -37,7 +72,8 @@ impl Account {
             username,
             password,
             session: None,
-            basic_until: None,
+            has_had_session: false,
+            fallback: Fallback::Off,
             basic_fails_for_events: false,
             budget: LoginBudget::default(),
         }

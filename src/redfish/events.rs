@@ -13,11 +13,12 @@ use futures::{
 use http::StatusCode;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
+    account::Fallback,
     exchange::{CallKind, Endpoint, Exchange, ROOT},
     reply::Reply,
     resources::Resources,
@@ -73,6 +74,8 @@ enum Interruption {
     NeedsRead,
     /// The BMC advertises a stream and will not open it.
     Refused,
+    /// Either that, or the session has ended. If so, a read will replace it.
+    Forbidden,
     Lost,
 }
 
@@ -98,6 +101,7 @@ async fn listen(resources: Arc<Resources>, bmc: Arc<Bmc>, events: watch::Sender<
         match ending {
             Interruption::NoStream => return bmc.has_no_stream.store(true, Ordering::Relaxed),
             Interruption::Refused => sleep(policy.stalled).await,
+            Interruption::Forbidden => _ = timeout(policy.stalled, way_in.changed()).await,
             Interruption::Lost => sleep(retry::delay(&policy, failures)).await,
             Interruption::NeedsRead => {
                 // The pause comes first, so that the stream is opened straight after the read.
@@ -159,6 +163,7 @@ fn turned_down(state: &mut BmcState, access: &BmcAccess, credential: &Credential
             Interruption::Refused
         }
         (401, Credential::Token(_)) => Interruption::NeedsRead,
+        (403, Credential::Token(_)) => Interruption::Forbidden,
         (408 | 429 | 500 | 502.., _) => Interruption::Lost,
         _ => Interruption::Refused,
     }
@@ -172,7 +177,7 @@ fn safe_credential(exchange: &Exchange) -> Result<Credential, Interruption> {
     }
     let account =
         exchange.state.accounts.iter().find(|account| account.is_used_by(access)).ok_or(Interruption::NeedsRead)?;
-    let uses_basic = access.auth == Auth::Basic || (access.auth == Auth::Auto && account.basic_until.is_some());
+    let uses_basic = access.auth == Auth::Basic || (access.auth == Auth::Auto && account.fallback != Fallback::Off);
     match account.token(access.auth) {
         Some(token) => Ok(token),
         None if !uses_basic => Err(Interruption::NeedsRead),

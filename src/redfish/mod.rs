@@ -1,7 +1,8 @@
 //! A Redfish client for reading and changing a host's power state.
 //!
 //! Each layer uses only those after it: `client` takes the daemon's calls; `reset`, `events`, `system` and `discovery`
-//! know the resources; `session` logs in; `exchange` gives one call the BMC to itself; `transport` speaks HTTP.
+//! know the resources; `session` and `login` authenticate; `exchange` gives one call the BMC to itself; `transport`
+//! speaks HTTP.
 
 mod account;
 mod client;
@@ -9,6 +10,7 @@ mod discovery;
 mod events;
 mod exchange;
 mod faults;
+mod login;
 mod reply;
 mod reset;
 mod resources;

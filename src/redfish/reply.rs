@@ -37,6 +37,11 @@ impl Reply {
         matches!(self.status, StatusCode::NOT_FOUND | StatusCode::GONE)
     }
 
+    /// Whether the BMC does not know the caller. Firmware says so with 401, or by name under another status.
+    pub fn is_unauthenticated(&self) -> bool {
+        self.status == StatusCode::UNAUTHORIZED || (self.status.is_client_error() && self.problem.is(Cause::NoSession))
+    }
+
     /// Whether the BMC turned the request away without looking at it.
     pub fn is_busy(&self) -> bool {
         matches!(self.status.as_u16(), 408 | 429 | 503) || self.problem.is(Cause::NotReady)

@@ -1,24 +1,21 @@
-//! Logging in and out, and sending requests with whatever credential the BMC takes.
+//! Sending requests with whatever credential the BMC takes, and closing sessions.
 
 use http::StatusCode;
-use secrecy::ExposeSecret;
-use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    account::{Account, Session},
+    account::{Account, Fallback},
     exchange::Exchange,
     faults,
+    login::log_in,
     reply::Reply,
-    schema::{Cause, Link, ServiceRoot},
+    schema::Cause,
     transport::{Credential, HttpRequest, SendError},
 };
 use crate::{
     config::Auth,
     fault::{Fault, Reason},
 };
-
-const STANDARD_SESSIONS: &str = "/redfish/v1/SessionService/Sessions";
 
 pub async fn get(exchange: &mut Exchange, path: &str) -> Result<Reply, Fault> {
     Ok(send(exchange, &HttpRequest::get(path)).await?)
@@ -34,27 +31,92 @@ pub async fn send(exchange: &mut Exchange, request: &HttpRequest<'_>) -> Result<
     loop {
         let credential = credential(exchange, account).await?;
         let reply = exchange.transport.send(request, &credential).await?;
+        if matches!(credential, Credential::Basic(_)) {
+            return Ok(judge_basic(exchange, account, request, reply)?);
+        }
         let (policy, held) = (exchange.resources.retry(), &mut exchange.state.accounts[account]);
-        let is_basic = matches!(credential, Credential::Basic(_));
-        // A bare 403 is how some web servers say that a Basic password is wrong.
-        let may_be_wrong = is_basic && !held.budget.was_ever_accepted() && reply.problem.ids.is_empty();
-        if reply.status != StatusCode::UNAUTHORIZED && !(reply.status == StatusCode::FORBIDDEN && may_be_wrong) {
-            if reply.status.is_success() {
-                held.budget.accepted();
-                if is_basic || exchange.has_logged_in {
-                    held.budget.password_worked_for(request.path);
-                }
+        if reply.status.is_success() {
+            held.budget.accepted();
+            if exchange.has_logged_in {
+                held.budget.password_worked_for(request.path);
             }
+        }
+        if !reply.is_unauthenticated() && reply.status != StatusCode::FORBIDDEN {
             return Ok(reply);
         }
-        if is_basic || exchange.has_logged_in {
-            held.basic_until = None;
-            return Err(held.budget.rejected(reply.fault(), exchange.patience).into());
+        if exchange.has_logged_in {
+            return new_session_refused(exchange, account, request, reply).await;
         }
-        // The 401 may have been a stray one, so the old session is closed, but only if it can be replaced.
-        held.budget.may_try(&policy, exchange.patience)?;
+        // Some firmware ends a session with a 403 like any other. Only a new login can tell the two apart.
+        let is_known_refusal = held.session.as_ref().is_some_and(|session| {
+            session.forbidden.iter().any(|path| path == request.path)
+                && session.opened_at.elapsed() < policy.lockout_window
+        });
+        let may_log_in = held.budget.may_try(&policy, exchange.patience);
+        if !reply.is_unauthenticated()
+            && (is_known_refusal || may_log_in.is_err() || reply.problem.is(Cause::PasswordChangeRequired))
+        {
+            return Ok(reply);
+        }
+        // The refusal may have been a stray one, so the old session is closed, but only if it can be replaced.
+        may_log_in?;
         close_session(exchange, account).await?;
     }
+}
+
+fn judge_basic(exchange: &mut Exchange, account: usize, request: &HttpRequest, reply: Reply) -> Result<Reply, Fault> {
+    let held = &mut exchange.state.accounts[account];
+    // A bare 403 is how some web servers say that a Basic password is wrong.
+    let is_bare_403 = reply.status == StatusCode::FORBIDDEN && reply.problem.ids.is_empty();
+    if reply.is_unauthenticated() || (is_bare_403 && !held.budget.was_ever_accepted()) {
+        held.fallback.basic_rejected();
+        return Err(held.budget.rejected(reply.fault(), exchange.patience));
+    }
+    if reply.status.is_success() {
+        held.budget.accepted();
+        held.budget.password_worked_for(request.path);
+        held.fallback.basic_accepted();
+    }
+    Ok(reply)
+}
+
+/// The login has just shown that the password is right, so either the request is forbidden or sessions are useless.
+/// One try by Basic tells which.
+async fn new_session_refused(
+    exchange: &mut Exchange,
+    account: usize,
+    request: &HttpRequest<'_>,
+    refusal: Reply,
+) -> Result<Reply, SendError> {
+    let (policy, held) = (exchange.resources.retry(), &mut exchange.state.accounts[account]);
+    if let Some(session) = &mut held.session {
+        session.forbidden.push(request.path.into());
+    }
+    let may_use_basic = exchange.transport.access.auth == Auth::Auto && !held.budget.was_rejected_lately(&policy);
+    let mut is_rejected = refusal.is_unauthenticated();
+    if may_use_basic && !refusal.problem.is(Cause::PasswordChangeRequired) {
+        let basic = held.basic();
+        let reply = exchange.transport.send(request, &basic).await?;
+        if reply.status.is_success() {
+            held.fallback = Fallback::OnTrial;
+            exchange.bmc.stop_listening();
+            // Its own token may be of no use for this either. It is new, so the path is still ours.
+            if let Some(path) = held.session.take().and_then(|session| session.path) {
+                exchange.transport.send(&HttpRequest::delete(&path), &basic).await.ok();
+            }
+        }
+        if !reply.is_unauthenticated() && reply.status != StatusCode::FORBIDDEN {
+            return Ok(judge_basic(exchange, account, request, reply)?);
+        }
+        is_rejected |= reply.is_unauthenticated();
+    }
+    if is_rejected {
+        let fault = held.budget.rejected(refusal.fault(), exchange.patience);
+        if refusal.is_unauthenticated() {
+            return Err(fault.into());
+        }
+    }
+    Ok(refusal)
 }
 
 async fn send_without_credentials(exchange: &mut Exchange, request: &HttpRequest<'_>) -> Result<Reply, SendError> {
@@ -84,66 +146,11 @@ async fn credential(exchange: &mut Exchange, account: usize) -> Result<Credentia
         return Ok(token);
     }
     held.budget.may_try(&exchange.resources.retry(), exchange.patience)?;
-    let has_fallen_back = held.basic_until.is_some_and(|until| Instant::now() < until);
-    if auth == Auth::Session || (auth == Auth::Auto && !has_fallen_back) {
+    if auth == Auth::Session || (auth == Auth::Auto && !held.fallback.is_active()) {
         log_in(exchange, account).await?;
     }
     let held = &exchange.state.accounts[account];
     Ok(held.token(auth).unwrap_or_else(|| held.basic()))
-}
-
-/// Succeeds with a session, or without one where Basic is to be used instead.
-async fn log_in(exchange: &mut Exchange, account: usize) -> Result<(), Fault> {
-    let root = exchange.public_root().await?.unwrap_or_default();
-    let reply = post_login(exchange, account, &root).await?;
-    exchange.has_logged_in = true;
-    let (policy, held) = (exchange.resources.retry(), &mut exchange.state.accounts[account]);
-    if let Some(token) = reply.header("X-Auth-Token").filter(|_| reply.status.is_success()) {
-        let body: Link = reply.document().unwrap_or_default();
-        let path = reply.header("Location").or(body.id.get()).and_then(|location| exchange.transport.path_in(location));
-        held.session = Some(Session { token: token.into(), path, access: exchange.transport.access.clone() });
-        return Ok(());
-    }
-
-    let may_use_basic = exchange.transport.access.auth == Auth::Auto;
-    let basic_until = Some(Instant::now() + policy.lockout_window);
-    // If Basic was just rejected, it may be switched off, and the last try is better spent on a session.
-    let may_stand_in = may_use_basic && !held.budget.was_rejected_lately(&policy);
-    match Refusal::of(&reply) {
-        Refusal::Rejected if may_stand_in && !root.mentions_sessions() && only_asks_for_basic(&reply) => {
-            held.basic_until = basic_until;
-            held.budget.has_uncounted_login = true;
-        }
-        Refusal::Rejected => return Err(held.budget.rejected(reply.rejection(), exchange.patience)),
-        Refusal::Unexplained => {
-            held.basic_until = basic_until;
-            return Err(held.budget.rejected(reply.rejection(), exchange.patience));
-        }
-        Refusal::NoSessions if !may_use_basic => {
-            return Err(reply.explain(Reason::BmcUnsupported, "offers no sessions", "Set auth to auto or basic"));
-        }
-        Refusal::Full if !may_stand_in => {
-            let remedy = "Close other sessions on the BMC, or wait for them to expire";
-            return Err(reply.explain(Reason::BmcUnreachable, "has no free session", remedy));
-        }
-        Refusal::Failed if !may_stand_in || reply.retry_after().is_some() => return Err(reply.fault()),
-        Refusal::NoSessions | Refusal::Full | Refusal::Failed => held.basic_until = basic_until,
-    }
-    Ok(())
-}
-
-/// Tries the advertised path, then the standard one.
-async fn post_login(exchange: &mut Exchange, account: usize, root: &ServiceRoot) -> Result<Reply, Fault> {
-    let advertised = root.sessions().and_then(|link| exchange.transport.path_in(link));
-    let held = &exchange.state.accounts[account];
-    let body = json!({"UserName": held.username, "Password": held.password.expose_secret()});
-    if let Some(path) = advertised.filter(|path| path.trim_end_matches('/') != STANDARD_SESSIONS) {
-        let reply = exchange.transport.send(&HttpRequest::post(&path, &body, None), &Credential::None).await?;
-        if reply.status.is_success() || Refusal::of(&reply) != Refusal::NoSessions {
-            return Ok(reply);
-        }
-    }
-    Ok(exchange.transport.send(&HttpRequest::post(STANDARD_SESSIONS, &body, None), &Credential::None).await?)
 }
 
 /// If the BMC cannot be reached or is busy, the session is kept, to be closed later.
@@ -191,37 +198,4 @@ fn needs_for(exchange: &Exchange, account: &Account) -> (bool, bool) {
     // Rejections outlive their host, so that taking it off the list and back on does not renew them.
     let is_remembered = || account.budget.was_rejected_lately(&exchange.resources.retry()) && !has_new_password();
     (users().any(|access| access.auth != Auth::Basic), users().next().is_some() || is_remembered())
-}
-
-/// Why a login gave no session.
-#[derive(PartialEq, Eq)]
-enum Refusal {
-    Rejected,
-    /// A wrong password on some firmware, sessions switched off on other. It counts, and the next try is by Basic.
-    Unexplained,
-    NoSessions,
-    Full,
-    Failed,
-}
-
-impl Refusal {
-    fn of(reply: &Reply) -> Self {
-        let problem = &reply.problem;
-        match reply.status.as_u16() {
-            _ if problem.is(Cause::NoFreeSession) => Self::Full,
-            401 => Self::Rejected,
-            _ if problem.is(Cause::BadCredentials) || problem.is(Cause::PasswordChangeRequired) => Self::Rejected,
-            _ if reply.is_busy() => Self::Failed,
-            400 | 403 => Self::Unexplained,
-            501 => Self::NoSessions,
-            500.. => Self::Failed,
-            _ => Self::NoSessions,
-        }
-    }
-}
-
-/// A web server that guards every path with Basic turns a login away before anyone has looked at its password.
-fn only_asks_for_basic(reply: &Reply) -> bool {
-    let is_basic = |challenge: &str| challenge.to_ascii_lowercase().starts_with("basic");
-    reply.header("WWW-Authenticate").is_some_and(is_basic) && !reply.problem.is(Cause::BadCredentials)
 }

@@ -53,6 +53,7 @@ impl Message {
 pub enum Cause {
     NotReady,
     NoFreeSession,
+    NoSession,
     BadCredentials,
     PasswordChangeRequired,
     BadParameter,
@@ -66,6 +67,7 @@ impl Cause {
                 Self::NotReady
             }
             "SessionLimitExceeded" | "CreateLimitReachedForResource" | "RAC0218" => Self::NoFreeSession,
+            "NoValidSession" | "SessionTerminated" => Self::NoSession,
             "ResourceAtUriUnauthorized" | "UnauthorizedLoginAttempt" => Self::BadCredentials,
             "PasswordChangeRequired" => Self::PasswordChangeRequired,
             "ActionParameterNotSupported"

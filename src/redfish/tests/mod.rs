@@ -2,6 +2,7 @@
 
 mod discovery;
 mod events;
+mod fallback;
 mod fleet;
 mod lockout;
 mod parsers;
