@@ -25,14 +25,7 @@ pub trait Bmcs: Send + Sync {
     async fn reset(&self, host: &Host, kind: ResetKind, permit: Permit) -> Delivery;
 
     /// Yields whenever the power state may have changed. The BMC's event stream is open while anyone holds this.
-    fn power_events(&self, host: &Arc<Host>) -> BoxStream<'static, ()> {
-        self.cues(host)
-    }
-
-    /// The former name of `power_events`. Implement one of the two.
-    fn cues(&self, host: &Arc<Host>) -> BoxStream<'static, ()> {
-        self.power_events(host)
-    }
+    fn power_events(&self, host: &Arc<Host>) -> BoxStream<'static, ()>;
 
     /// Reads the host and logs out. Hosts of one BMC that are inspected side by side share one login, and a password
     /// that it has rejected is not tried again.
