@@ -9,6 +9,8 @@ use super::Identity;
 pub enum PowerState {
     On,
     Off,
+    /// Powered, but not running. It is neither on nor off, and can only be forced off.
+    Paused,
     /// In transition, absent or anything else. Never to be taken for off.
     Unsettled,
 }

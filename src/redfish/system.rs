@@ -45,7 +45,8 @@ pub async fn read_within(exchange: &mut Exchange, host: &Host) -> Result<Reading
     if graceful.is_none() && power == PowerState::On && action.types.0.is_empty() {
         graceful = graceful_by_action_info(exchange, action).await;
     }
-    let offered = offers_graceful(&action.types.0).or(graceful).unwrap_or(true);
+    // A paused operating system cannot answer a request to shut down.
+    let offered = power != PowerState::Paused && offers_graceful(&action.types.0).or(graceful).unwrap_or(true);
 
     let alias = document.id.get().filter(|own| !same_path(own, &path)).map(String::from);
     let system = System { path, alias, is_provisional, power, reset_target, graceful };

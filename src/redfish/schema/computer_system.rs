@@ -61,6 +61,7 @@ impl ComputerSystem {
         match self.power_state.get() {
             Some(state) if state.eq_ignore_ascii_case("On") => PowerState::On,
             Some(state) if state.eq_ignore_ascii_case("Off") => PowerState::Off,
+            Some(state) if state.eq_ignore_ascii_case("Paused") => PowerState::Paused,
             _ => PowerState::Unsettled,
         }
     }

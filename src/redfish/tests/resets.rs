@@ -19,10 +19,18 @@ async fn hurried<T>(call: impl Future<Output = T>) -> T {
 #[tokio::test]
 async fn only_on_and_off_are_settled() {
     let rig = Rig::new().await;
-    for state in [json!("PoweringOn"), json!("PoweringOff"), json!("Paused"), json!("Reset"), json!(0), json!(null)] {
+    for state in [json!("PoweringOn"), json!("PoweringOff"), json!("Reset"), json!(0), json!(null)] {
         rig.serve(SYSTEM, &system(json!({"PowerState": state})));
         assert_eq!(rig.power().await, PowerState::Unsettled, "{state}");
     }
+}
+
+#[tokio::test]
+async fn a_paused_host_is_offered_no_graceful_shutdown() {
+    let rig = Rig::new().await;
+    rig.serve(SYSTEM, &system(json!({"PowerState": "Paused"})));
+    let reading = rig.read().await.unwrap();
+    assert_eq!((reading.power, reading.power.is_settled(), reading.graceful), (PowerState::Paused, false, false));
 }
 
 #[tokio::test]
