@@ -55,6 +55,7 @@ pub const AAP_KEYS: &[&str] = &[
     "max_running",
     "max_launches_per_hour",
     "duplicate_watch",
+    "require_receipt",
 ];
 pub const POWER_KEYS: &[&str] = &["drift_interval", "graceful_timeout", "timeout", "stagger"];
 pub const STAGGER_KEYS: &[&str] = &["label", "interval"];
@@ -204,6 +205,7 @@ fn jobs(section: &Section, kind: Kind) -> Result<JobPolicy, ConfigError> {
         job_timeout: section.get("job_timeout", duration)?.unwrap_or(default.job_timeout),
         retry_delay: section.get("retry_delay", duration)?.unwrap_or(default.retry_delay),
         max_attempts: section.get("max_attempts", count)?.unwrap_or(default.max_attempts),
+        require_receipt: section.get("require_receipt", flag)?.unwrap_or(default.require_receipt),
         max_running: section.get("max_running", count)?.map(|most| most as usize),
     })
 }

@@ -27,6 +27,8 @@ pub struct JobPolicy {
     pub max_attempts: u32,
     pub max_running: Option<usize>,
     pub max_launches_per_hour: usize,
+    /// Whether a job that reports no receipt counts as failed.
+    pub require_receipt: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,6 +91,7 @@ impl Default for JobPolicy {
             max_attempts: 5,
             max_running: None,
             max_launches_per_hour: 20,
+            require_receipt: false,
         }
     }
 }

@@ -221,3 +221,9 @@ fn the_safety_windows_follow_retry_stalled_until_they_are_set() {
     assert_eq!((minutes(&set), warned(&set), set.policy.jobs.max_launches_per_hour), ([60, 5], [false, false], 3));
     assert_refused(site.load("hosts = [{id = 'a', address = 'a', lockout_window = '1h'}]"), &["unknown key"]);
 }
+
+#[test]
+fn receipts_are_required_only_on_request() {
+    let required = |rest: &str| Site::new().load(&format!("{AAP}{rest}")).unwrap().policy.jobs.require_receipt;
+    assert_eq!([required(""), required("require_receipt = true")], [false, true]);
+}
