@@ -131,6 +131,9 @@ impl<'a> Update<'a> {
             }
             return Ok(Self::SetPaused(stored, as_lease(&manifest)?.is_paused()));
         }
+        if let Some(problem) = as_lease(&manifest)?.spec.invalid {
+            return Err(format!("spec.{problem}"));
+        }
         if let Some(stored) = stored {
             keep_what_others_set(&mut manifest, stored);
             schema::validate(stored.kind, &manifest, Some(&stored.to_document()))?;

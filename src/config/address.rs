@@ -1,6 +1,10 @@
 //! The ways in which people, Metal3 and Ironic write the address of a BMC.
 
-use std::{net::Ipv6Addr, str::FromStr};
+use std::{
+    net::{IpAddr, Ipv6Addr},
+    num::NonZeroU16,
+    str::FromStr,
+};
 
 use url::{Host, Url};
 
@@ -30,7 +34,7 @@ impl FromStr for Address {
         if text.contains(|c: char| c.is_whitespace() || c.is_control() || "?#\\".contains(c)) {
             return Err(format!("must not hold a space, ?, # or \\; {EXPECTED}"));
         }
-        let (scheme, rest) = text.split_once("://").unwrap_or(("https", text));
+        let (scheme, rest) = text.split_once("://").unwrap_or(("https", without_prefix_length(text)));
         let transport = transport(&scheme.to_ascii_lowercase())?;
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let authority = authority.parse::<Ipv6Addr>().map_or_else(|_| authority.into(), |ip| format!("[{ip}]"));
@@ -38,6 +42,26 @@ impl FromStr for Address {
             Url::parse(&format!("{transport}://{authority}{path}")).map_err(|error| format!("{error}; {EXPECTED}"))?;
         check_authority(&url, &authority)?;
         Ok(Self { origin: url.origin().ascii_serialization(), system: system_path(url.path())? })
+    }
+}
+
+impl Address {
+    pub(super) fn with_port(self, port: &str) -> Result<Self, String> {
+        let port = port.parse::<NonZeroU16>().map_err(|_| "must be a number from 1 to 65535")?.get();
+        let mut url = Url::parse(&self.origin).map_err(|error| error.to_string())?;
+        if url.port().is_some_and(|written| written != port) || url.set_port(Some(port)).is_err() {
+            return Err("differs from the one in the address".into());
+        }
+        Ok(Self { origin: url.origin().ascii_serialization(), ..self })
+    }
+}
+
+/// Inventories give an interface's address with the size of its network, as `192.0.2.21/24`.
+fn without_prefix_length(text: &str) -> &str {
+    let Some((ip, length)) = text.split_once('/') else { return text };
+    match (ip.parse(), length.parse::<u8>()) {
+        (Ok(IpAddr::V4(_)), Ok(..=32)) | (Ok(IpAddr::V6(_)), Ok(..=128)) => ip,
+        _ => text,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -11,8 +11,10 @@ use config::{Value, ValueKind};
 use super::{
     Address, BmcAccess, ConfigError, Host, HostList,
     access::{self, Files},
+    filter::Filter,
     section::{SECRETS_BELONG_IN_FILES, Section, names_a_secret},
-    syntax, text, values,
+    syntax::{self, columns::NamedColumns, sheet::Sheet},
+    text, values,
 };
 
 pub const HOST_KEYS: &[&str] = &[
@@ -34,10 +36,23 @@ pub const HOST_KEYS: &[&str] = &[
 ];
 const MAX_HOSTS: usize = 100_000;
 
+/// A table's heading is copied for every row, so the size of the file does not bound the memory that labels take.
+const MAX_LABELS: usize = 5_000_000;
+/// A long label counts as several.
+const BYTES_PER_LABEL: usize = 64;
+
+/// `hosts_file`, `hosts_columns` and `hosts_where`.
+pub struct HostsFile {
+    pub path: PathBuf,
+    pub columns: NamedColumns,
+    pub filter: Option<Filter>,
+}
+
 pub struct Inventory<'a> {
     files: &'a mut Files,
     defaults: Arc<BmcAccess>,
     hosts: HostList,
+    labels: usize,
     /// The present id of each renamed host, by its previous ones.
     renamed: HashMap<String, String>,
     /// The id of each system, by BMC and path. The empty path is a system left to discovery.
@@ -46,34 +61,54 @@ pub struct Inventory<'a> {
 
 impl<'a> Inventory<'a> {
     pub fn new(files: &'a mut Files, defaults: Arc<BmcAccess>) -> Self {
-        Self { files, defaults, hosts: HostList::new(), renamed: HashMap::new(), systems: HashMap::new() }
+        Self { files, defaults, hosts: HostList::new(), labels: 0, renamed: HashMap::new(), systems: HashMap::new() }
     }
 
     pub fn into_hosts(self) -> HostList {
         self.hosts
     }
 
-    pub fn add_file(&mut self, file: &Path) -> Result<(), ConfigError> {
-        match syntax::extension(file).as_str() {
+    /// Returns warnings about the file.
+    pub fn add_file(&mut self, HostsFile { path, columns, mut filter }: HostsFile) -> Result<Vec<String>, ConfigError> {
+        let refused = |problem: &str| ConfigError::in_file(&path, None, problem);
+        let mut warnings = Vec::new();
+        match syntax::extension(&path).as_str() {
             "csv" | "tsv" | "txt" => {
-                syntax::sheet::read_rows(file, &text::read_document(file)?, |row| self.add(file, row))
-            }
-            "toml" | "yaml" | "yml" | "json" => {
-                let mut list = syntax::read_tree(file)?;
-                if !matches!(list.kind, ValueKind::Array(_)) {
-                    let mut root = Section::new(file, String::new(), list)?.allowing(&["hosts"])?;
-                    // An empty file is more often half written than meant.
-                    list = root
-                        .take("hosts")
-                        .ok_or_else(|| root.error("hosts", "is missing; for none, write an empty list"))?;
+                let text = text::read_document(&path)?;
+                let mut sheet = Sheet::open(&path, &text, &columns)?;
+                while let Some(host) = sheet.next_host(filter.as_mut())? {
+                    self.add(&path, host)?;
                 }
-                self.add_list(file, list)
+                warnings = sheet.header.warnings(&columns);
             }
+            "toml" | "yaml" | "yml" | "json" if !columns.is_empty() => {
+                return Err(refused("hosts_columns is for a .csv, .tsv or .txt file; remove it"));
+            }
+            "toml" | "yaml" | "yml" | "json" => self.add_tree(&path, filter.as_mut()).map_err(|error| {
+                text::read_document(&path).ok().and_then(|text| syntax::foreign_format(&text)).map_or(error, refused)
+            })?,
             _ => {
-                let problem = "hosts_file must end in .csv, .tsv, .txt, .toml, .yaml or .json; save a workbook as CSV";
-                Err(ConfigError::in_file(file, None, problem))
+                return Err(refused(
+                    "hosts_file must end in .csv, .tsv, .txt, .toml, .yaml or .json; save a workbook as CSV",
+                ));
             }
         }
+        filter.map(Filter::finish).transpose().map_err(|problem| refused(&problem))?;
+        Ok(warnings)
+    }
+
+    fn add_tree(&mut self, file: &Path, filter: Option<&mut Filter>) -> Result<(), ConfigError> {
+        let mut list = syntax::read_tree(file)?;
+        if !matches!(list.kind, ValueKind::Array(_)) {
+            let mut root = Section::new(file, String::new(), list)?.allowing(&["hosts"])?;
+            // An empty file is more often half written than meant.
+            list =
+                root.take("hosts").ok_or_else(|| root.error("hosts", "is missing; for none, write an empty list"))?;
+        }
+        if let (Some(filter), ValueKind::Array(entries)) = (filter, &mut list.kind) {
+            entries.retain(|entry| filter.keeps(fields(entry).into_iter()));
+        }
+        self.add_list(file, list)
     }
 
     pub fn add_list(&mut self, file: &Path, list: Value) -> Result<(), ConfigError> {
@@ -108,6 +143,14 @@ impl<'a> Inventory<'a> {
             access: access::bmc(&entry, self.files, &self.defaults)?,
             id,
         };
+        self.labels +=
+            host.labels.iter().map(|(name, value)| 1 + (name.len() + value.len()) / BYTES_PER_LABEL).sum::<usize>();
+        if self.labels > MAX_LABELS {
+            return Err(entry.error(
+                "labels",
+                format_args!("the hosts have more than the limit of {MAX_LABELS} labels; remove some"),
+            ));
+        }
         if let Some(first) = self.hosts.get(&host.id) {
             let problem = format_args!("\"{}\" is already the id of {}; remove or rename one", host.id, first.address);
             return Err(entry.error("id", problem));
@@ -148,6 +191,16 @@ impl<'a> Inventory<'a> {
         systems.insert(path, id.into());
         Ok(())
     }
+}
+
+/// The text of an entry's keys and labels.
+fn fields(entry: &Value) -> Vec<(&str, &str)> {
+    let ValueKind::Table(table) = &entry.kind else { return Vec::new() };
+    let nested = table.iter().map(|(name, value)| match &value.kind {
+        ValueKind::String(written) => vec![(name.as_str(), text::trim(written))],
+        _ => fields(value),
+    });
+    nested.flatten().collect()
 }
 
 fn labels(table: Section) -> Result<BTreeMap<String, String>, ConfigError> {

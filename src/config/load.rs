@@ -13,9 +13,10 @@ use super::{
     AapAccess, Config, ConfigError, GuardPolicy, JobPolicy, Kubernetes, Policy, PowerPolicy, RetryPolicy, Stagger,
     Trust,
     access::{self, BMC_KEYS, Files},
-    inventory::Inventory,
+    filter::Filter,
+    inventory::{HostsFile, Inventory},
     section::{ENVIRONMENT_PREFIX, Section},
-    syntax,
+    syntax::{self, columns},
     values::{self, count, duration, flag, text},
 };
 use crate::lease::Kind;
@@ -28,6 +29,8 @@ pub const ROOT_KEYS: &[&str] = &[
     "allocate",
     "shard",
     "hosts_file",
+    "hosts_columns",
+    "hosts_where",
     "hosts",
     "kubernetes",
     "aap",
@@ -114,12 +117,20 @@ pub fn load_from(file: &Path, variables: &Variables, with_secrets: bool) -> Resu
     let listen = root.get("listen", values::socket_address)?.unwrap_or(DEFAULT_LISTEN);
     let state_dir = root.get("state_dir", |path| files.path(path))?.unwrap_or_else(|| default_state_dir(variables));
 
-    let hosts_file = root.get("hosts_file", |path| files.path(path))?;
+    let hosts_file = hosts_file(&mut root, &files)?;
     let mut inventory = Inventory::new(&mut files, defaults.unwrap_or_default());
     inline_hosts.map(|list| inventory.add_list(file, list)).transpose()?;
-    hosts_file.map(|path| inventory.add_file(&path)).transpose()?;
+    let file_warnings = hosts_file.map(|file| inventory.add_file(file)).transpose()?.unwrap_or_default();
 
-    Ok(Config { listen, state_dir, kubernetes, aap, policy: Arc::new(policy), hosts: Arc::new(inventory.into_hosts()) })
+    Ok(Config {
+        listen,
+        state_dir,
+        kubernetes,
+        aap,
+        policy: Arc::new(policy),
+        hosts: Arc::new(inventory.into_hosts()),
+        file_warnings,
+    })
 }
 
 /// The file's settings as a source for the `config` crate, whose own parsers would convert values and lose positions.
@@ -160,6 +171,18 @@ fn table<T>(
 fn default_state_dir(variables: &Variables) -> PathBuf {
     let from_systemd = variables.get("STATE_DIRECTORY").and_then(|folders| folders.split(':').next());
     from_systemd.filter(|folder| !folder.is_empty()).unwrap_or("/var/lib/hostleased").into()
+}
+
+fn hosts_file(root: &mut Section, files: &Files) -> Result<Option<HostsFile>, ConfigError> {
+    let Some(path) = root.get("hosts_file", |path| files.path(path))? else {
+        let stray = ["hosts_columns", "hosts_where"].into_iter().find(|key| root.has(key));
+        return stray.map_or(Ok(None), |key| Err(root.error(key, "applies only to hosts_file, which is not set")));
+    };
+    let keys: Vec<_> = columns::keys().collect();
+    let columns = table(root, "hosts_columns", &keys, |section| {
+        keys.iter().filter_map(|key| section.get(key, |heading| Ok((*key, text(heading)?))).transpose()).collect()
+    })?;
+    Ok(Some(HostsFile { path, columns: columns.unwrap_or_default(), filter: root.get("hosts_where", Filter::parse)? }))
 }
 
 fn kubernetes(section: &Section, files: &Files) -> Result<Kubernetes, ConfigError> {

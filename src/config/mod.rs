@@ -3,6 +3,7 @@
 mod access;
 mod address;
 mod error;
+mod filter;
 mod host;
 mod inventory;
 mod load;
@@ -10,6 +11,7 @@ mod policy;
 mod reload;
 mod secret;
 mod section;
+pub mod selector;
 mod settings;
 mod syntax;
 mod text;
@@ -22,7 +24,7 @@ pub use load::{load, load_without_environment, load_without_secrets};
 pub use policy::{GuardPolicy, JobPolicy, Policy, PowerPolicy, RetryPolicy, Stagger};
 pub use secret::Secret;
 pub use settings::{AapAccess, Config, Kubernetes};
-pub use syntax::syntax_hint;
+pub use syntax::{foreign_format, syntax_hint};
 pub use text::decode;
 
 #[cfg(test)]

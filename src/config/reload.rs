@@ -62,6 +62,7 @@ impl Config {
             aap: if same_aap { self.aap } else { running.aap.clone() },
             policy: Arc::new(policy),
             hosts: self.hosts,
+            file_warnings: self.file_warnings,
             ..running.clone()
         }
     }

@@ -14,6 +14,8 @@ pub struct Config {
     pub aap: Option<AapAccess>,
     pub policy: Arc<Policy>,
     pub hosts: Arc<HostList>,
+    /// What reading the host file gave cause to warn of.
+    pub(super) file_warnings: Vec<String>,
 }
 
 impl Config {

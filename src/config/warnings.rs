@@ -15,6 +15,7 @@ impl Config {
     /// One line for each kind of doubt, however many hosts it touches.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = self.host_warnings();
+        warnings.extend(self.file_warnings.iter().map(|warning| sanitize(warning)));
         let mut warn = |applies: bool, warning: &str| warnings.extend(applies.then(|| warning.to_owned()));
         warn(self.hosts.is_empty(), "the host list is empty; add [[hosts]] or hosts_file");
         warn(self.policy.paused, "paused is true, so no job is launched and no power is changed");

@@ -85,6 +85,18 @@ async fn leases_are_read_however_they_were_saved() {
 }
 
 #[tokio::test]
+async fn leases_may_share_an_anchor_but_not_multiply_it_without_end() {
+    let rig = Rig::start(Store::Embedded, 0).await;
+    let list = |spec: &Value, count: usize| {
+        let head = "apiVersion: osac.openshift.io/v1alpha1, kind: HostLease";
+        let spec = |n: usize| if n == 0 { format!("&spec {spec}") } else { "*spec".into() };
+        String::from_iter((0..count).map(|n| format!("- {{{head}, metadata: {{name: l{n}}}, spec: {}}}\n", spec(n))))
+    };
+    assert_eq!(apply(&rig, &list(&rig.manifest("a", 0)["spec"], 120)).await.success().lines().count(), 120);
+    apply(&rig, &list(&json!({"a": "x".repeat(1 << 20)}), 5000)).await.failure(2, "with its aliases written out");
+}
+
+#[tokio::test]
 async fn one_bad_lease_keeps_the_whole_file_out() {
     for store in STORES {
         let rig = Rig::start(store, 0).await;
@@ -96,6 +108,8 @@ async fn one_bad_lease_keeps_the_whole_file_out() {
             (format!("{LEASE}  poweredOn: 'true'"), "spec.poweredOn: must be true or false"),
             (format!("{LEASE}  templateParameters: {{password: hunter2}}"), "write JSON inside single quotes"),
             (format!("{LEASE}  templateParameters: 'hunter2\n b: ["), "line"),
+            (format!("{LEASE}  templateParameters: '{{“a”: hunter2}}'"), "spec.templateParameters"),
+            (format!("{LEASE}  templateParameters: '{}'", json!({"a": "x".repeat(300_000)})), "limit of 256 KiB"),
             (format!("{LEASE}  templateID: twice"), "templateID"),
             (LEASE.replace("node-0", "0123"), "spec.externalHostID: must be text; put it in quotes"),
             (LEASE.replace("  templateID: rhel9\n", ""), "spec.templateID: is required"),
@@ -111,6 +125,7 @@ async fn one_bad_lease_keeps_the_whole_file_out() {
             output.failure(2, words);
             assert!(output.stderr.contains("leases.yaml") && !output.stderr.contains("hunter2"), "{output:#?}");
         }
+        apply(&rig, "apiVersion: metal3.io/v1alpha1\nkind: BareMetalHost").await.failure(2, "Metal3's BareMetalHosts");
         apply(&rig, "# nothing\n").await.failure(2, "it holds no lease");
         rig.cli(&["apply", "-f", "missing.yaml"]).await.failure(2, "missing.yaml: cannot read it");
         assert_eq!((rig.lease("sound").await, rig.lease("a").await), (Value::Null, stored));

@@ -2,6 +2,8 @@
 //!
 //! Nothing becomes a number or a boolean here, so a serial `0123` or `1.10` survives.
 
+pub mod columns;
+pub mod headings;
 pub mod sheet;
 mod toml;
 mod yaml;
@@ -38,5 +40,24 @@ pub fn syntax_hint(text: &str, line_number: usize) -> &'static str {
         line if line.contains(['“', '”', '‘', '’']) => "the line has curly quotes, so type straight ones",
         line if line.starts_with("```") => "remove the Markdown fence",
         _ => "check the quotes and indentation here, and that each key is set once",
+    }
+}
+
+/// What to say of a refused file that lists servers in another tool's format.
+pub fn foreign_format(text: &str) -> Option<&'static str> {
+    if text.contains("pm_addr") || text.contains("pm_type") {
+        Some(
+            "this is TripleO's instackenv.json, which holds passwords and is not read; make a host list from it with \
+             jq -r '\"id,address\", ((.nodes? // .)[] | [.name // .pm_addr, .pm_addr] | @csv)' instackenv.json > hosts.csv, \
+             name that in hosts_file, and set the login under [bmc]",
+        )
+    } else if text.contains("BareMetalHost") && text.contains("metal3.io") {
+        Some(
+            "this holds Metal3's BareMetalHosts, which are not read; make a host list from them with kubectl get \
+             baremetalhosts -A --no-headers -o custom-columns=:.metadata.name,:.spec.bmc.address | awk 'BEGIN {print \
+             \"id,address\"} {print $1 \",\" $2}' > hosts.csv, name that in hosts_file, and set the login under [bmc]",
+        )
+    } else {
+        None
     }
 }

@@ -1,163 +1,269 @@
 //! A host list as a spreadsheet saves it. Each row becomes the table that `[[hosts]]` would have been.
 
-use std::{fmt::Display, path::Path};
+use std::{
+    fmt::Display,
+    io::{Read, Take},
+    path::Path,
+};
 
 use config::{Map, Value, ValueKind};
 use csv::StringRecord;
 
-use crate::config::{
-    ConfigError,
-    error::position,
-    inventory::HOST_KEYS,
-    section::{SECRETS_BELONG_IN_FILES, names_a_secret},
-    text::trim,
+use super::{
+    columns::{self, BEST_HEADER_SCORE, Column, Header, NamedColumns},
+    headings,
 };
+use crate::config::{Address, ConfigError, error::position, filter::Filter, text::trim, values};
 
 const DELIMITERS: [u8; 3] = *b",;\t";
 const MAX_TITLE_LINES: usize = 100;
-const OTHER_HEADINGS: [(&str, &str); 8] = [
-    ("previous_id", "previous_ids"),
-    ("host_id", "id"),
-    ("bmc_address", "address"),
-    ("host_type", "type"),
-    ("serial_number", "serial"),
-    ("service_tag", "serial"),
-    ("user", "username"),
-    ("user_name", "username"),
-];
+const MAX_ROW_MIB: usize = 1;
+/// More than a spreadsheet has.
+const MAX_COLUMNS: usize = 20_000;
+/// What exports put in a cell that has no value.
+const NO_VALUE: [&str; 7] = ["NULL", "NoObject", "None", "null", "N/A", "-", "—"];
+/// Exports give it as the BMC's port, but Redfish is never there.
+const IPMI_PORT: &str = "623";
 
-#[derive(Debug, PartialEq, Eq)]
-enum Column {
-    Setting(&'static str),
-    Label(String),
-    Unnamed,
-}
-
-/// Hands over one row at a time, so that a long list is never in memory twice.
-pub fn read_rows(
-    file: &Path,
-    text: &str,
-    mut add: impl FnMut(Value) -> Result<(), ConfigError>,
-) -> Result<(), ConfigError> {
-    let (sheet, body) = Sheet::find_header(file, text)?;
-    let (mut reader, mut record) = (reader(body, sheet.delimiter), StringRecord::new());
-    let (mut start, mut line) = (0, sheet.header_line + 1);
-    while reader.read_record(&mut record).map_err(|error| ConfigError::at(file, line, 1, error))? {
-        let end = reader.position().byte() as usize;
-        let with_blank_lines = &body[start..end];
-        let written = with_blank_lines.trim_start_matches('\n');
-        if let Some(row) = sheet.row(line + with_blank_lines.len() - written.len(), written, &record)? {
-            add(row)?;
-        }
-        (start, line) = (end, line + with_blank_lines.matches('\n').count());
-    }
-    Ok(())
-}
-
-fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
-    csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(delimiter).from_reader(text.as_bytes())
-}
-
-struct Sheet<'a> {
+/// The rows of a text, from some line on.
+struct Rows<'a> {
     file: &'a Path,
+    text: &'a str,
+    reader: csv::Reader<Take<&'a [u8]>>,
+    line: usize,
+}
+
+struct Row<'a> {
+    line: usize,
+    written: &'a str,
+    record: StringRecord,
+}
+
+impl<'a> Rows<'a> {
+    fn new(file: &'a Path, text: &'a str, line: usize, delimiter: u8) -> Self {
+        let mut builder = csv::ReaderBuilder::new();
+        let reader =
+            builder.has_headers(false).flexible(true).delimiter(delimiter).from_reader(text.as_bytes().take(0));
+        Self { file, text, reader, line }
+    }
+
+    fn next(&mut self) -> Result<Option<Row<'a>>, ConfigError> {
+        let (start, mut record) = (self.reader.position().byte() as usize, StringRecord::new());
+        // The reader needs eight bytes for each cell, so it is stopped before a row can fill the memory.
+        self.reader.get_mut().set_limit((MAX_ROW_MIB << 20) as u64);
+        let read = self.reader.read_record(&mut record);
+        let end = self.reader.position().byte() as usize;
+        if end - start >= MAX_ROW_MIB << 20 {
+            let problem = format_args!("this row is longer than the limit of {MAX_ROW_MIB} MiB; is a quote left open?");
+            return Err(ConfigError::at(self.file, self.line, 1, problem));
+        }
+        let has_row = read.map_err(|error| ConfigError::at(self.file, self.line, 1, error))?;
+        let with_blank_lines = &self.text[start..end];
+        let written = with_blank_lines.trim_start_matches('\n');
+        let line = self.line + with_blank_lines.len() - written.len();
+        self.line += with_blank_lines.matches('\n').count();
+        Ok(has_row.then_some(Row { line, written, record }))
+    }
+}
+
+impl Row<'_> {
+    fn cells(&self) -> Vec<&str> {
+        self.record.iter().map(cell_text).collect()
+    }
+}
+
+pub struct Sheet<'a> {
+    rows: Rows<'a>,
     delimiter: u8,
-    header_line: usize,
-    columns: Vec<Column>,
+    pub header: Header,
+    has_had_a_host: bool,
 }
 
 impl<'a> Sheet<'a> {
-    /// The first line that names both required columns is the header, and settles the delimiter. Returns what follows.
-    fn find_header<'t>(file: &'a Path, text: &'t str) -> Result<(Self, &'t str), ConfigError> {
-        let mut rest = text;
-        for (header_line, line) in (1..=MAX_TITLE_LINES).zip(text.split_inclusive('\n')) {
-            rest = &rest[line.len()..];
-            for delimiter in DELIMITERS {
-                let headings = reader(line, delimiter).into_records().flatten().next().unwrap_or_default();
-                if is_header(&headings) {
-                    let mut sheet = Self { file, delimiter, header_line, columns: Vec::new() };
-                    headings.iter().try_for_each(|heading| sheet.add_column(cell_text(heading)))?;
-                    return Ok((sheet, rest));
+    /// The header is the first of the lines that look most like one. It settles the delimiter.
+    pub fn open(file: &'a Path, text: &'a str, named: &NamedColumns) -> Result<Self, ConfigError> {
+        let (mut best, mut best_score, mut rest) = (None, 0, text);
+        for (number, line) in (1..=MAX_TITLE_LINES).zip(text.split_inclusive('\n')) {
+            for delimiter in DELIMITERS.into_iter().filter(|delimiter| line.contains(char::from(*delimiter))) {
+                let mut rows = Rows::new(file, rest, number, delimiter);
+                let row = match rows.next() {
+                    Ok(Some(row)) if row.record.len() <= MAX_COLUMNS => row,
+                    Ok(Some(_)) if best.is_none() => {
+                        return Err(ConfigError::at(
+                            file,
+                            number,
+                            1,
+                            format_args!("this row has more than the limit of {MAX_COLUMNS} columns"),
+                        ));
+                    }
+                    Err(error) if line.len() >= MAX_ROW_MIB << 20 => return Err(error),
+                    // With the wrong delimiter, or within a title, a quote may never close.
+                    _ => continue,
+                };
+                let score = columns::header_score(&row.cells(), named);
+                if score > best_score {
+                    (best, best_score) = (Some((rows, row, delimiter)), score);
                 }
             }
+            if best_score == BEST_HEADER_SCORE {
+                break;
+            }
+            rest = &rest[line.len()..];
         }
         let problem = "there is no header row; put one above the hosts that names the columns id and address, \
-                       separated by commas, semicolons or tabs";
-        Err(ConfigError::at(file, 1, 1, problem))
+                       separated by commas, semicolons or tabs, or give their headings in hosts_columns";
+        let (rows, row, delimiter) = best.ok_or_else(|| ConfigError::at(file, 1, 1, problem))?;
+        let header = Header::read(&row.cells(), named)
+            .map_err(|(index, problem)| ConfigError::at(file, row.line, index + 1, problem))?;
+        let sheet = Self { rows, delimiter, header, has_had_a_host: false };
+        sheet.check_quotes(&row).map(|()| sheet)
     }
 
-    fn add_column(&mut self, heading: &str) -> Result<(), ConfigError> {
-        let index = self.columns.len();
-        let column = column(heading).map_err(|problem| self.error(self.header_line, index, problem))?;
-        if let Some(first) = self.columns.iter().position(|other| *other == column && column != Column::Unnamed) {
-            let problem = format_args!("\"{heading}\" repeats column {}; remove or rename one", first + 1);
-            return Err(self.error(self.header_line, index, problem));
-        }
-        self.columns.push(column);
-        Ok(())
-    }
-
-    /// `None` for an empty row, a comment, or the header of a further page.
-    fn row(&self, line: usize, written: &str, record: &StringRecord) -> Result<Option<Value>, ConfigError> {
-        self.check_quotes(line, written, record)?;
-        if record.iter().all(|cell| cell_text(cell).is_empty()) || trim(written).starts_with("# ") {
-            return Ok(None);
-        }
-        if is_header(record) {
-            return self.check_repeated_header(line, record).map(|()| None);
-        }
-        self.check_length(line, record)?;
-        let (mut host, mut labels) = (Map::new(), Map::new());
-        for (index, cell) in record.iter().map(cell_text).enumerate() {
-            let value = || Value::new(Some(&position(line, index + 1)), cell);
-            match self.columns.get(index).unwrap_or(&Column::Unnamed) {
-                Column::Setting("id") if cell.starts_with('#') => return Ok(None),
-                Column::Setting(key @ ("id" | "previous_ids" | "serial")) if is_rounded_number(cell) => {
-                    let problem = format_args!(
-                        "{key}: the spreadsheet has rounded it to a number; format the column as text and enter it again"
-                    );
-                    return Err(self.error(line, index, problem));
-                }
-                Column::Setting(key) => _ = host.insert(key.to_string(), value()),
-                Column::Label(key) => _ = labels.insert(key.clone(), value()),
-                // An unnamed first column is the row numbers that data tools add.
-                Column::Unnamed if cell.is_empty() || index == 0 => {}
-                Column::Unnamed => {
-                    let problem =
-                        "this cell has no heading; name its column, or quote a value that holds the separator";
-                    return Err(self.error(line, index, problem));
-                }
+    /// One host at a time, so that a long list is never in memory twice.
+    pub fn next_host(&mut self, mut filter: Option<&mut Filter>) -> Result<Option<Value>, ConfigError> {
+        while let Some(row) = self.rows.next()? {
+            self.check_quotes(&row)?;
+            let mut cells = row.cells();
+            if cells.iter().all(|cell| cell.is_empty())
+                || trim(row.written).starts_with("# ")
+                || self.is_headings(row.line, &cells)?
+            {
+                continue;
+            }
+            self.check_length(row.line, &cells)?;
+            self.has_had_a_host = true;
+            if self.header.is_export {
+                cells.iter_mut().filter(|cell| NO_VALUE.contains(cell)).for_each(|cell| *cell = "");
+            }
+            if !self.cell(&cells, "id").starts_with('#')
+                && filter.as_mut().is_none_or(|filter| filter.keeps(self.fields(&cells)))
+            {
+                return self.host(row.line, &cells).map(Some);
             }
         }
+        Ok(None)
+    }
+
+    fn cell<'c>(&self, cells: &[&'c str], key: &str) -> &'c str {
+        self.header.position(key).and_then(|index| cells.get(index)).copied().unwrap_or_default()
+    }
+
+    /// Each cell under its heading, and under the name of the key or label that it becomes.
+    fn fields<'c>(&'c self, cells: &'c [&'c str]) -> impl Iterator<Item = (&'c str, &'c str)> {
+        self.header.headings.iter().zip(&self.header.columns).zip(cells).flat_map(|((heading, column), &cell)| {
+            match column {
+                Column::Setting(key) | Column::SettingAndLabel(key, _) => vec![(heading.as_str(), cell), (*key, cell)],
+                Column::Label(name) => vec![(name.as_str(), cell)],
+                Column::Labels => label_list(cell).flatten().collect(),
+                Column::Secret | Column::Unnamed => Vec::new(),
+            }
+        })
+    }
+
+    fn host(&self, line: usize, cells: &[&str]) -> Result<Value, ConfigError> {
+        let (mut host, mut labels) = (Map::new(), Map::new());
+        for (index, &cell) in cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
+            let value = |text: &str| Value::new(Some(&position(line, index + 1)), text);
+            let error = |problem: &str| self.error(line, index, problem);
+            let column = self.header.columns.get(index).unwrap_or(&Column::Unnamed);
+            match column.key() {
+                Some(key @ ("id" | "previous_ids" | "serial")) if is_rounded_number(cell) => {
+                    return Err(error(&format!(
+                        "{key}: the spreadsheet has rounded it to a number; format the column as text and enter it again"
+                    )));
+                }
+                Some("address") => _ = host.insert("address".into(), value(&self.with_port(line, cell, cells)?)),
+                Some("port") | None => {}
+                Some(key) => _ = host.insert(key.into(), value(cell)),
+            }
+            match column {
+                Column::Label(_) if self.header.is_export && is_a_document(cell) => {}
+                Column::Label(name) | Column::SettingAndLabel(_, name) => _ = labels.insert(name.clone(), value(cell)),
+                Column::Labels => {
+                    for label in label_list(cell) {
+                        let (name, text) = label.ok_or_else(|| error("labels: write them as rack=r4|type=worker"))?;
+                        labels.insert(name.into(), value(text));
+                    }
+                }
+                // An unnamed first column is the row numbers that data tools add.
+                Column::Unnamed if index > 0 => {
+                    return Err(error(
+                        "this cell has no heading; name its column, or quote a value that holds the separator",
+                    ));
+                }
+                _ => {}
+            }
+        }
+        if self.header.is_export
+            && let Some(key) = ["id", "address"].into_iter().find(|key| !host.contains_key(*key))
+        {
+            let problem =
+                format_args!("the {key} is missing; fill it in, or leave such rows out with hosts_where = \"{key}\"");
+            return Err(self.error(line, self.header.position(key).unwrap_or(0), problem));
+        }
         host.insert("labels".into(), Value::new(None, ValueKind::Table(labels)));
-        Ok(Some(Value::new(Some(&position(line, 1)), ValueKind::Table(host))))
+        Ok(Value::new(Some(&position(line, 1)), ValueKind::Table(host)))
+    }
+
+    /// A bad address is left as it is, for the error that any host's would get.
+    fn with_port(&self, line: usize, address: &str, cells: &[&str]) -> Result<String, ConfigError> {
+        let (Some(index), port) = (self.header.position("port"), self.cell(cells, "port")) else {
+            return Ok(address.into());
+        };
+        match address.parse::<Address>() {
+            Ok(parsed) if !matches!(port, "" | IPMI_PORT) => {
+                parsed.with_port(port).map(|address| address.to_string()).map_err(|problem| {
+                    self.error(
+                        line,
+                        index,
+                        format_args!("port: {problem}; if it is not the BMC's, set hosts_columns.port = \"none\""),
+                    )
+                })
+            }
+            _ => Ok(address.into()),
+        }
+    }
+
+    /// Whether the row is the header of a further page, or the old header under a new one.
+    fn is_headings(&self, line: usize, cells: &[&str]) -> Result<bool, ConfigError> {
+        let [id, address] = ["id", "address"].map(|key| self.cell(cells, key));
+        let written: Vec<_> = self.header.headings.iter().map(String::as_str).collect();
+        let is_repeat =
+            ["id", "address"].iter().all(|key| self.cell(cells, key).eq_ignore_ascii_case(self.cell(&written, key)));
+        let is_plain = columns::is_plain_header(cells);
+        if !(is_repeat || is_plain || are_headings(id, address) || are_headings(address, id)) {
+            return Ok(false);
+        }
+        let is_old_header = !self.has_had_a_host && !is_plain && are_headings(id, address);
+        match cells.iter().zip(written).position(|(cell, first)| Column::headed(cell) != Column::headed(first)) {
+            Some(index) if !is_old_header => {
+                Err(self.error(line, index, "this header differs from the first; use one order of columns"))
+            }
+            _ => Ok(true),
+        }
     }
 
     /// A stray quote makes the reader take the rows below it for part of one cell.
-    fn check_quotes(&self, line: usize, written: &str, record: &StringRecord) -> Result<(), ConfigError> {
-        let looks_like_a_row = |text: &str| text.matches(char::from(self.delimiter)).count() + 1 >= self.columns.len();
-        let unbalanced = || written.matches('"').count() % 2 == 1;
-        match record
+    fn check_quotes(&self, row: &Row<'_>) -> Result<(), ConfigError> {
+        let looks_like_a_row =
+            |text: &str| text.matches(char::from(self.delimiter)).count() + 1 >= self.header.columns.len();
+        let unbalanced = || row.written.matches('"').count() % 2 == 1;
+        match row
+            .record
             .iter()
             .position(|cell| cell.contains('\n') && (unbalanced() || cell.lines().skip(1).any(looks_like_a_row)))
         {
-            Some(index) => Err(self.error(line, index, "this cell's opening quote is not closed on its line")),
-            None => Ok(()),
-        }
-    }
-
-    fn check_repeated_header(&self, line: usize, record: &StringRecord) -> Result<(), ConfigError> {
-        let mut pairs = record.iter().map(cell_text).zip(&self.columns);
-        match pairs.position(|(heading, first)| column(heading).as_ref() != Ok(first)) {
-            Some(index) => Err(self.error(line, index, "this header differs from the first; use one order of columns")),
+            Some(index) => Err(self.error(row.line, index, "this cell's opening quote is not closed on its line")),
             None => Ok(()),
         }
     }
 
     /// In a short row nobody can tell which cell was left out, unless it has only the required ones.
-    fn check_length(&self, line: usize, record: &StringRecord) -> Result<(), ConfigError> {
-        let named = self.columns.iter().rposition(|column| *column != Column::Unnamed).map_or(0, |last| last + 1);
+    fn check_length(&self, line: usize, record: &[&str]) -> Result<(), ConfigError> {
+        let columns = &self.header.columns;
+        let named = columns.iter().rposition(|column| *column != Column::Unnamed).map_or(0, |last| last + 1);
         let is_required = |column: &Column| matches!(column, Column::Setting("id" | "address"));
-        if record.len() >= named || (record.len() == 2 && self.columns[..2].iter().all(is_required)) {
+        if record.len() >= named || (record.len() == 2 && columns[..2].iter().all(is_required)) {
             return Ok(());
         }
         let problem = format_args!(
@@ -169,7 +275,7 @@ impl<'a> Sheet<'a> {
     }
 
     fn error(&self, line: usize, index: usize, problem: impl Display) -> ConfigError {
-        ConfigError::at(self.file, line, index + 1, problem)
+        ConfigError::at(self.rows.file, line, index + 1, problem)
     }
 }
 
@@ -185,40 +291,23 @@ fn is_rounded_number(cell: &str) -> bool {
     cell.to_ascii_uppercase().contains("E+") && cell.replace(',', ".").parse::<f64>().is_ok()
 }
 
-fn is_header(record: &StringRecord) -> bool {
-    ["id", "address"].iter().all(|key| record.iter().any(|cell| setting_name(cell_text(cell)) == *key))
+/// A host called `n1` may well have a BMC called `ilo`, so one cell that reads like a heading is not enough.
+fn are_headings(id: &str, address: &str) -> bool {
+    let is_only_a_word =
+        headings::letters(address).len() == address.len() && headings::rank(address, "address") != Some(0);
+    headings::hints_at(address, "address")
+        && (headings::hints_at(id, "id") || !(is_only_a_word || id.contains(|c: char| c.is_ascii_digit())))
 }
 
-/// `Serial Number` becomes `serial`, and `CA-File` becomes `ca_file`.
-fn setting_name(heading: &str) -> String {
-    let words: Vec<_> = heading.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let name = words.join("_").to_lowercase();
-    OTHER_HEADINGS.iter().find(|(other, _)| *other == name).map_or(name, |(_, key)| key.to_string())
+/// `None` for an item that is not `name=value`.
+fn label_list(cell: &str) -> impl Iterator<Item = Option<(&str, &str)>> {
+    let items = cell.split(['|', ',', ';']).filter(|item| !trim(item).is_empty());
+    items.map(|item| {
+        item.split_once('=').map(|(name, value)| (trim(name), trim(value))).filter(|(name, _)| !name.is_empty())
+    })
 }
 
-fn column(heading: &str) -> Result<Column, String> {
-    let name = setting_name(heading);
-    let prefixed =
-        heading.split_once(['.', ':']).filter(|(prefix, _)| matches!(&*setting_name(prefix), "label" | "labels"));
-    let typo_of = |key: &&&str| strsim::osa_distance(key, &name) <= if key.len() > 6 { 2 } else { 1 };
-    if name == "labels" {
-        Err("give each label a column of its own, headed label.NAME".into())
-    } else if let Some(key) = HOST_KEYS.iter().find(|key| **key == name) {
-        Ok(Column::Setting(key))
-    } else if names_a_secret(&name) {
-        Err(format!("remove the column \"{heading}\": {SECRETS_BELONG_IN_FILES}"))
-    } else if name.is_empty() {
-        Ok(Column::Unnamed)
-    } else if let Some((_, label)) = prefixed {
-        Ok(Column::Label(trim(label).into()))
-    } else if let Some(key) =
-        HOST_KEYS.iter().filter(|key| !matches!(**key, "id" | "previous_ids" | "labels")).find(typo_of)
-    {
-        // Taking a misspelt `serial` for a label would switch the identity check off unnoticed.
-        Err(format!("\"{heading}\" is close to {key}; correct it, or head it \"label.{heading}\" if it is a label"))
-    } else if heading.contains('/') {
-        Ok(Column::Label(heading.into()))
-    } else {
-        Ok(Column::Label(heading.to_lowercase()))
-    }
+/// Exports carry long comments, and JSON that may hold secrets. Neither makes a label.
+fn is_a_document(cell: &str) -> bool {
+    cell.starts_with('{') || values::text(&cell.replace(['\n', '\t'], " ")).is_err()
 }

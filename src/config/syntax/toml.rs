@@ -7,11 +7,20 @@ use toml::{
     Spanned,
     de::{DeTable, DeValue},
 };
+use toml_parser::{Source, lexer::TokenKind};
 
 use super::syntax_hint;
 use crate::config::{ConfigError, error::position};
 
+const MAX_PARSER_MIB: usize = 1200;
+
 pub fn parse(file: &Path, text: &str) -> Result<Value, ConfigError> {
+    if memory_to_parse(text) > MAX_PARSER_MIB << 20 {
+        let problem = format_args!(
+            "reading it would take more than the limit of {MAX_PARSER_MIB} MiB of memory; a host list takes far less as CSV"
+        );
+        return Err(ConfigError::in_file(file, None, problem));
+    }
     let document = Document { text, line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect() };
     match DeTable::parse(text) {
         Ok(root) => Ok(Value::new(None, document.table(root.into_inner()))),
@@ -22,6 +31,20 @@ pub fn parse(file: &Path, text: &str) -> Result<Value, ConfigError> {
             Err(ConfigError::at(file, line, column, problem))
         }
     }
+}
+
+/// The parser has no limit of its own, and holds every token and every table at once.
+fn memory_to_parse(text: &str) -> usize {
+    let (per_token, per_value, per_table) = (72, 200, 1100);
+    let mut previous = TokenKind::Eof;
+    let cost = |kind| match (std::mem::replace(&mut previous, kind), kind) {
+        (TokenKind::LeftSquareBracket, TokenKind::LeftSquareBracket) | (_, TokenKind::Equals | TokenKind::Comma) => {
+            per_token + per_value
+        }
+        (_, TokenKind::LeftSquareBracket | TokenKind::LeftCurlyBracket | TokenKind::Dot) => per_token + per_table,
+        _ => per_token,
+    };
+    Source::new(text).lex().map(|token| token.kind()).map(cost).sum()
 }
 
 struct Document<'a> {

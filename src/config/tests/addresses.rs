@@ -10,6 +10,7 @@ fn spellings_are_normalised() {
     for (written, normal) in [
         ("192.0.2.1", "https://192.0.2.1"),
         ("192.0.2.1:8443", "https://192.0.2.1:8443"),
+        ("192.0.2.1/24", "https://192.0.2.1"),
         ("HTTPS://BMC.Example.com:443/", "https://bmc.example.com"),
         ("http://bmc_1:80/redfish/v1/", "http://bmc_1"),
         ("bmc/redfish/v1/Systems", "https://bmc"),
@@ -44,7 +45,7 @@ fn what_could_reach_another_machine_or_is_not_redfish_is_refused() {
         ("12", "four decimal numbers"),
         ("0x7f.0.0.1", "four decimal numbers"),
         ("192.0.2.256", "invalid IPv4"),
-        ("192.0.2.1/24", "path outside"),
+        ("192.0.2.1/33", "path outside"),
         ("192,0,2,1", "not a host name"),
         ("-", "not a host name"),
         ("https:///bmc", "incomplete"),

@@ -1,5 +1,6 @@
 mod addresses;
 mod documentation;
+mod exports;
 mod host_lists;
 mod secrets;
 mod settings;
