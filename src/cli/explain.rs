@@ -100,7 +100,8 @@ impl Page<'_> {
         ];
         let known = facts.iter().filter(|(_, value)| !value.is_empty());
         let known: Vec<_> = known.map(|(name, value)| format!("{name} {}", sanitize(value))).collect();
-        writeln!(f, "{}", known.join(", "))
+        writeln!(f, "{}", known.join(", "))?;
+        lease.access.iter().try_for_each(|access| writeln!(f, "{}", hanging("access: ", &sanitize(access))))
     }
 
     fn write_explanation(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

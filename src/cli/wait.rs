@@ -8,6 +8,7 @@ use super::output;
 use crate::{
     lease::{ConditionType, Lease, LeaseKey},
     plan::has_request_under_way,
+    report::Summary,
     store::{Change, LeaseStore, StoreError},
     text::sanitize,
 };
@@ -88,7 +89,10 @@ impl Waiting {
         let problem = match (stored.filter(|lease| lease.meta.uid == before.meta.uid), self.goal) {
             (None, Goal::Gone) => return output::print(format_args!("{key} is gone")),
             (Some(lease), Goal::Ready) if holds(lease, ConditionType::Ready) => {
-                return output::print(format_args!("{key} is Ready"));
+                output::print(format_args!("{key} is Ready"))?;
+                return Summary::of(lease)
+                    .access
+                    .map_or(Ok(()), |access| output::print(format_args!("{key}: {}", sanitize(access))));
             }
             (lease, Goal::Ready) if lease.is_none_or(Lease::is_deleted) => "it has been deleted".to_owned(),
             (Some(lease), _) if holds(lease, ConditionType::Stalled) && !has_request_under_way(lease) => {

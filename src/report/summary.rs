@@ -44,6 +44,8 @@ pub struct Summary<'a> {
     pub health: Health,
     pub message: &'a str,
     pub powered_on: Option<bool>,
+    /// How to log in, if the provision job said.
+    pub access: Option<&'a str>,
     /// Whether the status has seen the current spec.
     pub current: bool,
     pub created: Timestamp,
@@ -57,6 +59,7 @@ impl<'a> Summary<'a> {
             (false, true) => Health::Degraded,
             (false, false) => Health::Fine,
         };
+        let access = lease.status.conditions.iter().find(|each| each.name == "Access" && each.status == Truth::True);
         let observed = lease.status.condition(ConditionType::Ready).and_then(|ready| ready.observed_generation);
         Self {
             namespace: &lease.key.namespace,
@@ -70,6 +73,7 @@ impl<'a> Summary<'a> {
             health,
             message: lease.unreadable.as_deref().unwrap_or(headline.message),
             powered_on: lease.status.powered_on,
+            access: access.map(|access| access.message.as_str()),
             current: observed == Some(lease.meta.generation),
             created: lease.meta.created,
         }

@@ -154,3 +154,18 @@ async fn a_lease_of_another_shard_is_not_said_to_await_this_one() {
     assert!(page.contains("not in the host list of the shard row-a") && !page.contains("daemon"), "{page}");
     assert_eq!(rows(&rig.cli(&["status"]).await.success()), ["a node-7 - - - other-shard"]);
 }
+
+#[tokio::test]
+async fn how_to_log_in_is_shown_as_plain_text() {
+    let rig = Rig::start(Store::HostLease, 0).await;
+    rig.create("a", 0, json!({})).await;
+    assert!(!rig.cli(&["status"]).await.success().contains("ACCESS"));
+    let condition = |name: &str, message: &str| json!({"type": name, "status": "True", "reason": "Ready", "message": message, "observedGeneration": 1, "lastTransitionTime": "2026-03-01T12:00:00Z"});
+    let conditions = [condition("Ready", ""), condition("Access", "ssh debian@198.51.100.7\u{1b}[2J")];
+    rig.patch_status("a", json!({"phase": "Ready", "conditions": conditions})).await;
+    rig.write("a.json", &rig.manifest("a", 0).to_string());
+    for command in [&["status"][..], &["explain", "a"], &["apply", "-f", "a.json", "--wait"]] {
+        let printed = rig.cli(command).await.success();
+        assert!(printed.contains("ssh debian@198.51.100.7") && !printed.contains('\u{1b}'), "{printed}");
+    }
+}

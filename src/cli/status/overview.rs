@@ -100,20 +100,27 @@ impl<'a> Overview<'a> {
     }
 
     pub fn table(&self) -> Table {
-        let mut table = Table::new(&["NAMESPACE", "NAME", "HOST", "PHASE", "REASON", "POWER", "AGE", "NOTE"]);
+        let headings = ["NAMESPACE", "NAME", "HOST", "PHASE", "REASON", "POWER", "AGE", "NOTE", "ACCESS"];
+        let columns = headings.len() - usize::from(self.leases.iter().all(|lease| lease.access.is_none()));
+        let mut table = Table::new(&headings[..columns]);
         let now = Timestamp::now();
         for lease in &self.leases {
             let tone = Tone::of(lease);
-            table.row([
-                (lease.namespace, Tone::Plain),
-                (lease.name, Tone::Plain),
-                (lease.host, Tone::Plain),
-                (lease.phase.map_or("", Into::into), tone),
-                (lease.reason.map_or("", Into::into), tone),
-                (lease.power().unwrap_or_default(), Tone::Plain),
-                (&span(lease.created, now), Tone::Plain),
-                (self.note(lease), tone),
-            ]);
+            table.row(
+                [
+                    (lease.namespace, Tone::Plain),
+                    (lease.name, Tone::Plain),
+                    (lease.host, Tone::Plain),
+                    (lease.phase.map_or("", Into::into), tone),
+                    (lease.reason.map_or("", Into::into), tone),
+                    (lease.power().unwrap_or_default(), Tone::Plain),
+                    (&span(lease.created, now), Tone::Plain),
+                    (self.note(lease), tone),
+                    (lease.access.unwrap_or_default(), Tone::Plain),
+                ]
+                .into_iter()
+                .take(columns),
+            );
         }
         table.unwrapped()
     }
