@@ -36,7 +36,7 @@ template_variables:
     sha256: the ISO's SHA-256
   image_catalogue:
     debian12:
-      url: http://web.example.com/images/debian-12-generic-amd64.qcow2
+      url: http://web.example.com/debian-12-generic-amd64.qcow2
       sha256: the image's SHA-256
       user: debian
 
