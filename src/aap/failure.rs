@@ -25,6 +25,7 @@ const LAST_FAILED_EVENT: &Query = &[
 
 #[derive(Deserialize)]
 struct JobDetails {
+    limit: Option<String>,
     result_traceback: Option<String>,
     event_processing_finished: Option<bool>,
 }
@@ -90,6 +91,10 @@ async fn job_cause(api: &Api, row: &JobRow, details: &JobDetails) -> Result<Opti
     let events = reply.json_if_visible::<Page<FailureEvent>>()?.map(|page| page.results);
     Ok(Some(match events.as_deref() {
         Some([event, ..]) => event.describe(),
+        // Ansible fails before its first task if a limit matches nothing in the inventory.
+        Some([]) if details.limit.as_ref().is_some_and(|limit| !limit.is_empty()) => {
+            "AAP names no failed task. The template's limit may match no host; see the job's output".into()
+        }
         Some([]) => "AAP names no failed task; see the job's output".into(),
         None => "Our user may not read the job's events; see the job's output".into(),
     }))

@@ -74,7 +74,9 @@ struct TaskData {
 pub async fn judge(api: &Api, job: &Reply) -> Result<(Verdict, Vec<Receipt>), Fault> {
     let mut walk = Walk { api, steps: 0, receipts: Vec::new() };
     let verdict = match walk.job(job, 0).await? {
-        Verdict::Failed(shortfall, why) => Verdict::Failed(shortfall, sanitize(&api.transport.redact(&why))),
+        Verdict::Failed(shortfall, why) => {
+            Verdict::Failed(shortfall, sanitize(&api.transport.redact(&format!("{why}."))))
+        }
         verdict => verdict,
     };
     Ok((verdict, walk.receipts))

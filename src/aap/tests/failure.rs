@@ -49,6 +49,20 @@ async fn events_of_other_shapes_still_say_something() {
 }
 
 #[tokio::test]
+async fn a_limit_is_suspected_when_no_task_failed() {
+    let rig = Rig::new().await;
+    let job = Reply::new(200, json!({"id": 1, "type": "job", "status": "failed", "limit": "nowhere"}));
+    rig.aap.intercept(move |_, target| {
+        if target.contains("job_events") {
+            Some(page_of(json!([])))
+        } else {
+            target.contains("/jobs/1/").then(|| job.clone())
+        }
+    });
+    assert!(text(&rig, 1).await.contains("limit may match no host"));
+}
+
+#[tokio::test]
 async fn events_are_awaited_unless_aap_itself_failed_or_they_are_long_overdue() {
     let rig = Rig::with(|options| options.events_lag = true).await;
     let (waiting, lost) = (failed_job(&rig, no_disk()).await, failed_job(&rig, no_disk()).await);

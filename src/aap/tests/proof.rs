@@ -109,7 +109,7 @@ async fn a_failed_step_behind_a_failure_branch_fails_the_workflow() {
     let id = rig.launch("h1").await;
     rig.aap.fail_and_recover(id, Failure::task("Wipe", "no disk"));
     let step = format!("Workflow step \"{CREATE}-step\" failed");
-    assert_eq!(verdict(&rig, id).await, step);
+    assert_eq!(verdict(&rig, id).await, format!("{step}."));
     assert_eq!(rig.client.failure(id).await, Ok(Some(format!("{step}: Task \"Wipe\": no disk"))));
 }
 
@@ -213,7 +213,7 @@ async fn a_receipt_comes_from_a_job_or_a_step_and_excuses_neither_check_mode_nor
             continue;
         }
         let (with_receipt, unmatched) = (good.id + 1, ended(json!({}), Work::NoTask).await.id + 1);
-        for (status, expected) in [("successful", "Succeeded"), ("failed", "Workflow step \"S\" failed")] {
+        for (status, expected) in [("successful", "Succeeded"), ("failed", "Workflow step \"S\" failed.")] {
             let nodes = json!([node(unmatched, "job", status), node(with_receipt, "job", "successful")]);
             rig.answer("workflow_nodes", page_of(nodes));
             assert_eq!(verdict(&rig, good.id).await, expected);
