@@ -7,6 +7,6 @@ spec:
   hostType: fc830
   hostClass: redfish # the daemon's host_class
   externalHostID: r4-u21 # an id in the host list
-  templateID: rhel9 # or noop, to manage power alone
-  templateParameters: '{"imageURL": "https://images.example.com/rhel9.iso"}'
+  templateID: debian12 # an image in the catalogue, or noop to manage power alone
+  templateParameters: '{"sshPublicKeys": ["ssh-ed25519 AAAA… you@example.com"]}'
   poweredOn: true
