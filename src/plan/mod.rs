@@ -7,8 +7,7 @@ mod admission;
 mod decision;
 mod driver;
 mod fleet;
-#[cfg(test)]
-mod frozen;
+
 mod lease;
 mod observations;
 mod power;

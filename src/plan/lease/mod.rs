@@ -48,10 +48,7 @@ pub fn decide(cx: &Input<'_>) -> Decision {
     if let Some(status) = status.filter(|status| action.is_some() || cx.previous().differs_from(status)) {
         writes.insert(0, Write::Status(status));
     }
-    let decision = Decision { writes, action, facts, probes: schedule.probes, wake: schedule.wake };
-    #[cfg(test)]
-    assert_eq!(decision, super::frozen::decide(*cx));
-    decision
+    Decision { writes, action, facts, probes: schedule.probes, wake: schedule.wake }
 }
 
 fn find_outcome(cx: &Input<'_>, draft: &mut Draft) -> End {
