@@ -38,7 +38,7 @@ pub struct Expected<'a> {
     pub host: &'a str,
     /// From the host list.
     pub serial: Option<&'a str>,
-    /// As the BMC shows it. A host record will not do: it lacks the service tag, which a Dell calls its serial.
+    /// Best as the BMC shows it. A host record lacks the service tag, which a Dell calls its serial.
     pub identity: Option<&'a Identity>,
     pub required: bool,
 }

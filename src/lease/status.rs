@@ -56,6 +56,7 @@ pub enum ConditionType {
     DeprovisionTemplateComplete,
     PowerSynced,
     Allocated,
+    Access,
     Operation,
 }
 

@@ -1,11 +1,11 @@
 //! What goes into a decision, and what comes out.
 
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{AdmissionRequest, CheckKey, HostBinding, observations::Observations};
 use crate::{
-    config::Policy,
+    config::{Host, Policy, Trust},
     fault::Reason,
     host::ResetKind,
     job::Template,
@@ -56,6 +56,17 @@ pub enum Action {
 }
 
 impl Action {
+    /// The launch variable `hostleased_host`, which spares a site a second host list in AAP. It never holds a password.
+    pub fn host_variable(host: &Host) -> Value {
+        let Host { id, address, serial, uuid, labels, access, .. } = host;
+        let fingerprint = if let Trust::Pinned(digest) = access.trust {
+            Some(format!("sha256:{}", hex::encode(digest)))
+        } else {
+            None
+        };
+        json!({"id": id, "address": address.to_string(), "serial": serial, "uuid": uuid, "fingerprint": fingerprint, "labels": labels})
+    }
+
     /// The lease that a launch's playbook receives. It names the held host and its role, whatever the spec says now.
     pub fn payload(lease: &Lease, host_id: &str, template_id: &str) -> Value {
         let mut document = lease.to_document();
@@ -110,6 +121,8 @@ pub enum Fact {
         reason: Reason,
         message: String,
     },
+    /// The disks that a wipe says it erased, and how.
+    Erased(String),
     Drifted,
     RetryRequested,
 }

@@ -65,6 +65,9 @@ pub async fn send(services: Rc<Services>, input: LeaseInput, action: Action, per
             let mut variables =
                 input.lease.kind.launch_variables(Action::payload(&input.lease, &host_id, &template_id));
             variables[TOKEN_VARIABLE] = token.into();
+            if let Some(host) = &input.binding.entry {
+                variables["hostleased_host"] = Action::host_variable(host);
+            }
             let delivery = match services.aap() {
                 Ok(aap) => services.call(Service::Aap, "launch", aap.launch(template, variables, permit)).await,
                 Err(fault) => Delivery::Refused(fault),

@@ -219,9 +219,17 @@ impl LeaseActor {
     fn tell(&mut self, facts: Vec<Fact>) {
         let LeaseInput { lease, binding, .. } = &self.input;
         for fact in facts.iter().filter(|fact| !self.told.contains(fact)) {
-            if let Fact::Warning { reason, message } = fact {
-                tracing::warn!(lease = %lease.key, host = %sanitize(&binding.host_id), %reason, "{message}");
-                self.leader.record_event(lease, *reason, message, true);
+            let host = sanitize(&binding.host_id);
+            match fact {
+                Fact::Warning { reason, message } => {
+                    tracing::warn!(lease = %lease.key, %host, %reason, "{message}");
+                    self.leader.record_event(lease, *reason, message, true);
+                }
+                Fact::Erased(message) => {
+                    tracing::info!(lease = %lease.key, %host, "{message}");
+                    self.leader.record_event(lease, Reason::Deprovisioning, message, false);
+                }
+                Fact::Drifted | Fact::RetryRequested => {}
             }
         }
         self.told = facts;

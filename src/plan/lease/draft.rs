@@ -39,6 +39,8 @@ pub struct Findings {
     pub allocation: Option<Allocation>,
     pub preflight: Option<Result<(), State>>,
     pub power: Option<PowerFinding>,
+    /// How to reach what a job has just installed.
+    pub access: Option<String>,
     /// The lease has left one host for another.
     pub moved: bool,
 }

@@ -10,11 +10,14 @@ use super::{
 };
 use crate::{
     fault::{Delivery, Reason},
-    job::{JobProgress, JobReport},
+    job::{
+        JobProgress, JobReport,
+        receipt::{self, Expected, Receipt},
+    },
     lease::{Cancel, CancelCause, Job, JobMemory, JobState, JobType, Phase},
     plan::{
         decision::{Action, Input},
-        observations::SeenJob,
+        observations::{CheckKey, SeenJob},
         schedule::{Schedule, later},
     },
     text::sanitize,
@@ -40,6 +43,11 @@ impl Jobs {
 
     pub fn is_active(&self) -> bool {
         self.latest().is_some_and(Job::is_active)
+    }
+
+    /// Whether the latest job is a wipe, however far it has got.
+    pub fn has_begun_wipe(&self) -> bool {
+        self.latest().is_some_and(|job| job.kind == JobType::Deprovision)
     }
 
     pub fn has_intent(&self) -> bool {
@@ -131,8 +139,14 @@ pub fn lose<T>(cx: &Input<'_>, jobs: &mut Jobs) -> Flow<T> {
     report(UnknownHistory::LostJob.state(cx))
 }
 
-/// Goes on, with how the active job ended, once it has.
-pub fn await_end(cx: &Input<'_>, jobs: &mut Jobs, abandoned: bool, schedule: &mut Schedule) -> Flow<JobState> {
+/// How a job ended.
+pub enum Ended {
+    Succeeded(Option<Receipt>),
+    Otherwise,
+}
+
+/// Goes on once the active job has ended.
+pub fn await_end(cx: &Input<'_>, jobs: &mut Jobs, abandoned: bool, schedule: &mut Schedule) -> Flow<Ended> {
     let Some((id, job)) = jobs.latest().and_then(|job| Some((job.number()?, job.clone()))) else {
         return lose(cx, jobs);
     };
@@ -140,9 +154,9 @@ pub fn await_end(cx: &Input<'_>, jobs: &mut Jobs, abandoned: bool, schedule: &mu
     let mut started = None;
     match seen.map(|seen| (seen, &seen.report)) {
         Some((_, report)) if is_a_strangers(cx, jobs, report) => return lose(cx, jobs),
-        Some((seen, report)) if !report.progress.is_active() => return record_end(cx, jobs, seen),
+        Some((seen, report)) if !report.progress.is_active() => return record_end(cx, jobs, seen, schedule),
         Some((_, report)) if report.progress == JobProgress::Running => {
-            jobs.set_latest(JobState::Running, "", &report.link);
+            jobs.set_latest(JobState::Running, &report.explanation, &report.link);
             started = report.started.or(job.launched_at());
         }
         // Only the first explanation is kept: AAP rewrites it as the queue moves.
@@ -182,18 +196,26 @@ fn is_a_strangers(cx: &Input<'_>, jobs: &Jobs, report: &JobReport) -> bool {
     shown && !dropped_it && we_launched_it && !carries_token
 }
 
-fn record_end(cx: &Input<'_>, jobs: &mut Jobs, SeenJob { report, last_listed, .. }: &SeenJob) -> Flow<JobState> {
+fn record_end(
+    cx: &Input<'_>,
+    jobs: &mut Jobs,
+    SeenJob { report, last_listed, .. }: &SeenJob,
+    schedule: &mut Schedule,
+) -> Flow<Ended> {
     let timeout = cx.policy.jobs.job_timeout;
     let last_listed = last_listed.or(jobs.latest().and_then(Job::launched_at));
     let missed = last_listed.is_none_or(|time| cx.now > later(time, timeout));
     // While AAP is silent, a job that has long since ended still looks as if it ran over.
     let in_time = report.started.zip(report.finished).is_some_and(|(started, ended)| ended < later(started, timeout));
+    let receipt = judge_receipt(cx, jobs, report, schedule)?;
     let (state, text) = match (report.progress, jobs.memory.cancel.take().map(|cancel| cancel.cause)) {
         (JobProgress::Hidden, _) => return lose(cx, jobs),
         (JobProgress::Purged, None) if missed => return lose(cx, jobs),
         (_, Some(CancelCause::Timeout)) if !in_time => (JobState::Failed, "It ran for longer than aap.job_timeout."),
         (_, Some(CancelCause::VariablesIgnored)) => (JobState::Failed, "The template ignored the launch variables."),
-        (JobProgress::Succeeded, _) => (JobState::Succeeded, ""),
+        (JobProgress::Succeeded, _) => {
+            receipt.as_ref().err().map_or((JobState::Succeeded, ""), |why| (JobState::Failed, why))
+        }
         (JobProgress::Canceled, _) => (JobState::Canceled, ""),
         (JobProgress::Purged, _) => (JobState::Failed, "It was deleted from AAP before it was seen to end."),
         _ => (JobState::Failed, report.explanation.as_str()),
@@ -201,7 +223,39 @@ fn record_end(cx: &Input<'_>, jobs: &mut Jobs, SeenJob { report, last_listed, ..
     jobs.memory.foreign_data &= state != JobState::Succeeded;
     jobs.memory.failed_at = (state != JobState::Succeeded).then(|| report.finished.unwrap_or(cx.now).min(cx.now));
     jobs.set_latest(state, text, &report.link);
-    Continue(state)
+    Continue(if state == JobState::Succeeded { Ended::Succeeded(receipt.ok().flatten()) } else { Ended::Otherwise })
+}
+
+/// Goes on with what a successful job says that it did, or with why that makes it a failure.
+fn judge_receipt(
+    cx: &Input<'_>,
+    jobs: &Jobs,
+    job: &JobReport,
+    schedule: &mut Schedule,
+) -> Flow<Result<Option<Receipt>, String>> {
+    let (entry, read) = (cx.binding.entry.as_deref(), cx.seen.bmc.as_ref());
+    // The host may have been renamed since the launch.
+    let mut ids = entry.into_iter().flat_map(|host| host.previous_ids.iter().chain([&host.id]));
+    let host = ids.find(|id| job.receipts.iter().any(|receipt| receipt.host == **id)).unwrap_or(&cx.binding.host_id);
+    let shown = read.and_then(|check| check.result.as_ref().ok()).map(|reading| &reading.identity);
+    let expected = Expected {
+        token: job.token.as_deref(),
+        host,
+        serial: entry.and_then(|host| host.serial.as_deref()),
+        identity: shown.or(cx.record().and_then(|record| record.identity.as_ref())),
+        required: cx.policy.jobs.require_receipt,
+    };
+    let verdict = receipt::judge(&job.receipts, &expected);
+    if verdict.is_err() && !job.receipts.is_empty() && read.is_none() && entry.is_some() {
+        // A Dell gives its service tag as its serial, and only the BMC knows that: the record does not keep it.
+        schedule.read_bmc_at(CheckKey::default(), cx.now);
+        return end(if jobs.is_active() {
+            StatusUpdate::NoWrite
+        } else {
+            StatusUpdate::Pending(state_before_launch(cx))
+        });
+    }
+    Continue(verdict)
 }
 
 /// AWX can call a live job failed and correct that later, so such a job is read again just before the next launch.
@@ -218,7 +272,8 @@ pub fn confirm_failure(cx: &Input<'_>, jobs: &mut Jobs, schedule: &mut Schedule)
     };
     let in_time =
         job.started.is_none_or(|started| job.finished.unwrap_or(cx.now) < later(started, cx.policy.jobs.job_timeout));
-    let corrected = job.progress.is_active() || job.progress == JobProgress::Succeeded && in_time;
+    let corrected = job.progress.is_active()
+        || job.progress == JobProgress::Succeeded && in_time && judge_receipt(cx, jobs, job, schedule)?.is_ok();
     if !corrected || is_a_strangers(cx, jobs, job) {
         return Continue(());
     }

@@ -7,7 +7,7 @@ use super::{
     claim,
     draft::Draft,
     intent,
-    jobs::{self, JobStage, Jobs},
+    jobs::{self, Ended, JobStage, Jobs},
     outcome::{Flow, Outcome, State, StatusUpdate, end, report},
     preflight,
 };
@@ -18,7 +18,7 @@ use crate::{
     lease::{Job, JobMemory, JobState, JobType, Launch, Phase, Request},
     plan::{
         admission::{Admission, Work},
-        decision::{Action, Input},
+        decision::{Action, Fact, Input},
         observations::LAUNCH_WINDOW,
         schedule::{Schedule, later},
     },
@@ -35,7 +35,7 @@ pub fn retry_delay(policy: &JobPolicy, attempts: u32) -> Duration {
 
 /// Goes on only when no job of this lease can be running.
 pub fn follow_jobs(cx: &Input<'_>, draft: &mut Draft) -> Flow {
-    let Draft { claim, jobs, requests, findings, schedule, .. } = draft;
+    let Draft { claim, jobs, requests, findings, schedule, facts, .. } = draft;
     if jobs.is_active() {
         preflight::check_aap_configured(cx, findings)?;
     }
@@ -49,9 +49,15 @@ pub fn follow_jobs(cx: &Input<'_>, draft: &mut Draft) -> Flow {
     }
     intent::cancel_duplicates(cx, jobs, schedule)?;
     if jobs.is_active() {
-        let succeeded = jobs::await_end(cx, jobs, requests.abandoned, schedule)? == JobState::Succeeded;
-        // The failure that a retry was asked for may have been taken back.
-        requests.pending_job.take_if(|pending| succeeded && pending.request == Request::Retry);
+        if let Ended::Succeeded(receipt) = jobs::await_end(cx, jobs, requests.abandoned, schedule)? {
+            // The failure that a retry was asked for has been taken back.
+            requests.pending_job.take_if(|pending| pending.request == Request::Retry);
+            if jobs.latest().is_some_and(|job| job.kind == JobType::Provision) {
+                findings.access = receipt.and_then(|receipt| receipt.access());
+            } else {
+                facts.extend(receipt.and_then(|receipt| receipt.erased()).map(Fact::Erased));
+            }
+        }
         intent::cancel_duplicates(cx, jobs, schedule)?;
     }
     Continue(())

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     fault::Reason,
     host::PowerState,
-    lease::{Condition, ConditionType as Type, Job, JobType, Operation, PAUSED_ANNOTATION, Phase, Status, Truth},
+    lease::{Condition, ConditionType as Type, Job, Operation, PAUSED_ANNOTATION, Phase, Status, Truth},
     plan::{
         decision::{Fact, Input},
         schedule::Schedule,
@@ -26,6 +26,7 @@ pub fn render(cx: &Input<'_>, draft: Draft, update: StatusUpdate) -> (Schedule, 
     };
     writer.status.desired_config_version.clone_from(&draft.jobs.desired_version);
     writer.set_findings(&draft.findings);
+    writer.forget_what_a_job_changes(&draft);
     match update {
         StatusUpdate::Report(state) | StatusUpdate::Pending(state) => writer.report(&draft, state),
         StatusUpdate::StillReady(state) => {
@@ -41,7 +42,8 @@ pub fn render(cx: &Input<'_>, draft: Draft, update: StatusUpdate) -> (Schedule, 
         }
         StatusUpdate::SaveMemoryOnly | StatusUpdate::NoWrite => {}
     }
-    let Draft { stored, mut claim, jobs, power, requests, schedule, facts, .. } = draft;
+    let Draft { stored, mut claim, jobs, mut power, requests, schedule, facts, .. } = draft;
+    power.powered_on.take_if(|_| cx.lease.is_deleted() && jobs.has_begun_wipe());
     claim.known_from_birth &= jobs.latest().is_none_or(Job::is_intent);
     // What we cannot read may matter to the release that wrote it, so it stays until a person decides.
     if stored != StoredMemory::Unreadable || requests.received.is_some() {
@@ -101,9 +103,24 @@ impl StatusWriter<'_> {
             Some(PowerFinding::Failed(reason, message)) => self.set(Type::PowerSynced, false, reason.into(), message),
             None => {}
         }
+        if let Some(access) = &findings.access {
+            self.set(Type::Access, true, "Installed", access);
+        }
         if findings.moved {
             self.set(Type::PowerSynced, Truth::Unknown, "Progressing", "");
             self.set(Type::Available, false, "NotProvisioned", "");
+        }
+    }
+
+    fn forget_what_a_job_changes(&mut self, draft: &Draft) {
+        if draft.jobs.is_active() || draft.findings.moved {
+            self.status.conditions.retain(|condition| condition.name != <&str>::from(Type::Access));
+        }
+        if self.cx.lease.is_deleted()
+            && draft.jobs.has_begun_wipe()
+            && self.status.condition(Type::PowerSynced).is_some()
+        {
+            self.set(Type::PowerSynced, Truth::Unknown, "Progressing", "Power is left to the wipe.");
         }
     }
 
@@ -166,8 +183,7 @@ impl StatusWriter<'_> {
         }
         cx.version().clone_into(&mut self.status.desired_config_version);
         let (name, has_job) = if cx.lease.is_deleted() {
-            let wiping = latest.is_some_and(|job| job.kind == JobType::Deprovision);
-            (Type::DeprovisionTemplateComplete, wiping || cx.holds_dirty_host())
+            (Type::DeprovisionTemplateComplete, draft.jobs.has_begun_wipe() || cx.holds_dirty_host())
         } else {
             (Type::ProvisionTemplateComplete, cx.lease.spec.has_template())
         };

@@ -14,6 +14,7 @@ mod model;
 mod power;
 mod preflight;
 mod provisioning;
+mod receipts;
 mod requests;
 mod rig;
 

@@ -214,7 +214,7 @@ impl Rig {
             }
         }
         self.notices.extend(facts.into_iter().filter_map(|fact| match fact {
-            Fact::Warning { message, .. } => Some(message),
+            Fact::Warning { message, .. } | Fact::Erased(message) => Some(message),
             _ => None,
         }));
         self.answer(step.probes, &binding.host_id);
