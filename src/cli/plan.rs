@@ -14,7 +14,7 @@ use crate::{
     aap::{self, Aap},
     bmc::{self, Bmcs},
     config::Policy,
-    fault::Fault,
+    fault::{Fault, Reason},
     host::Reading,
     lease::{Edit, Lease},
     plan::{self, Action, Admission, AfterCommit, Backoff, Claim, Driver, HostBinding, Observation, Probes, Write},
@@ -101,7 +101,13 @@ fn summary(previews: &[Preview], others: usize) -> String {
 impl Preview {
     fn new(lease: &Lease, binding: HostBinding) -> Self {
         let (driver, now) = (Driver::default(), Timestamp::now());
-        Self { lease: lease.clone(), binding, driver, now, reading: None, action: None }
+        // One more rejected login could lock the account.
+        let headline = lease.status.headline();
+        let reading = headline
+            .reason
+            .filter(|reason| *reason == Reason::BmcAuthFailed)
+            .map(|reason| Err(Fault::new(reason, headline.message)));
+        Self { lease: lease.clone(), binding, driver, now, reading, action: None }
     }
 
     async fn run(mut self, world: &World<'_>) -> Self {

@@ -54,12 +54,11 @@ pub(super) fn config_version(kind: Kind, spec: &StoredSpec) -> String {
         template_parameters: &spec.template_parameters,
     };
     let mut hasher = fnv::FnvHasher::default();
-    for c in serde_json::to_string(&hashed).expect("plain data with string keys").chars() {
-        match c {
-            // Go escapes these for the sake of HTML; serde_json does not.
-            '<' | '>' | '&' | '\u{2028}' | '\u{2029}' => hasher.write(format!("\\u{:04x}", u32::from(c)).as_bytes()),
-            _ => hasher.write(c.encode_utf8(&mut [0; 4]).as_bytes()),
-        }
+    let mut text = serde_json::to_string(&hashed).expect("plain data with string keys");
+    // Go escapes these for the sake of HTML; serde_json does not.
+    for c in ['<', '>', '&', '\u{2028}', '\u{2029}'] {
+        text = text.replace(c, &format!("\\u{:04x}", u32::from(c)));
     }
+    hasher.write(text.as_bytes());
     format!("{:016x}", hasher.finish())
 }

@@ -92,7 +92,8 @@ pub fn step<'a>(power: &mut Power, input: &PowerInput<'a>, schedule: &mut Schedu
         power.observe(shown);
     }
     match power.target(input.wanted) {
-        _ if !shown.is_settled() => {
+        // A paused host has power, so it can be switched off. It is not sent `On`.
+        target if !shown.is_settled() && (shown, target) != (PowerState::Paused, Some(PowerState::Off)) => {
             let since = input.seen.unsettled_since.unwrap_or(input.sample.at);
             let deadline = later(since, input.policy.power.timeout);
             poll_until(deadline, since, input.sample, schedule);

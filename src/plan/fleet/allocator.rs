@@ -17,19 +17,27 @@ type QueuePosition = (Timestamp, LeaseKey);
 /// Something that a host has and a lease can ask for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Feature {
+    /// Every host has it, so that a lease which asks for nothing has a list to choose from.
+    Any,
     Type(String),
     Label(String, String),
 }
 
 type Requirements = Vec<Feature>;
 
-pub fn features(host_type: &str, labels: &BTreeMap<String, String>) -> Vec<Feature> {
+pub fn features(host_type: Option<&str>, labels: &BTreeMap<String, String>) -> Vec<Feature> {
     let labels = labels.iter().map(|(name, value)| Feature::Label(name.clone(), value.clone()));
-    labels.chain([Feature::Type(host_type.to_owned())]).collect()
+    labels.chain(host_type.map(|name| Feature::Type(name.to_owned()))).chain([Feature::Any]).collect()
 }
 
 fn features_of(host: &Host) -> Vec<Feature> {
-    features(host.host_type.as_deref().unwrap_or_default(), &host.labels)
+    let host_type = host.host_type.as_deref().unwrap_or_default();
+    // OSAC's selectors use these as if every free host had them.
+    let implied =
+        [("managedBy", "baremetal"), ("provisionState", "available"), ("hostType", host_type), ("type", host_type)];
+    let mut labels = BTreeMap::from(implied.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    labels.extend(host.labels.clone());
+    features(Some(host_type), &labels)
 }
 
 #[derive(Clone, Debug)]
@@ -77,7 +85,7 @@ impl Allocator {
     /// `None` says that the lease wants no host, or no longer does.
     pub fn set_waiting(&mut self, key: &LeaseKey, lease: Option<&Lease>) {
         let wanted = lease.map(|lease| {
-            let requirements = features(lease.spec.host_type.as_deref().unwrap_or_default(), &lease.spec.host_selector);
+            let requirements = features(lease.spec.host_type.as_deref(), &lease.spec.host_selector);
             Waiter { place: (lease.meta.created, key.clone()), requirements, offer: None }
         });
         let unchanged = self.waiters.get(key).zip(wanted.as_ref());

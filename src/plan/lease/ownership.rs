@@ -100,10 +100,10 @@ pub fn step(cx: &Input<'_>, draft: &mut Draft) -> Flow {
 fn allocate(cx: &Input<'_>, draft: &mut Draft) -> End {
     draft.claim.self_allocated = true;
     if cx.binding.host_id.is_empty() {
+        let of_type = cx.lease.spec.host_type.as_ref().map(|name| format!(" of type \"{}\"", sanitize(name)));
         let message = format!(
-            "No clean host of type \"{}\" that matches the selector is free. Leases are served oldest first as hosts \
-             come free.",
-            sanitize(cx.lease.spec.host_type.as_deref().unwrap_or_default())
+            "No clean host{} that matches the selector is free. Leases are served oldest first as hosts come free.",
+            of_type.unwrap_or_default()
         );
         draft.findings.allocation = Some(Allocation::NoFreeHost(message.clone()));
         return report(State::failed(Reason::NoFreeHost, message));

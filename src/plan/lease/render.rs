@@ -11,7 +11,7 @@ use super::{
 use crate::{
     fault::Reason,
     host::PowerState,
-    lease::{Condition, ConditionType as Type, Job, Operation, PAUSED_ANNOTATION, Phase, Status, Truth},
+    lease::{Condition, ConditionType as Type, Job, Kind, Operation, PAUSED_ANNOTATION, Phase, Status, Truth},
     plan::{
         decision::{Fact, Input},
         schedule::Schedule,
@@ -80,12 +80,15 @@ impl StatusWriter<'_> {
     }
 
     fn set_findings(&mut self, findings: &Findings) {
+        // OSAC's API shows an instance as failed for any reason but those that its own operator gives.
+        let (claiming, no_host) = match self.cx.lease.kind {
+            Kind::HostLease => (Reason::Allocating.into(), Reason::NoFreeHost.into()),
+            Kind::BareMetalInstance => ("Progressing", "NoMatchingHosts"),
+        };
         match &findings.allocation {
             Some(Allocation::Done) => self.set(Type::Allocated, true, "Allocated", ""),
-            Some(Allocation::Claiming) => self.set(Type::Allocated, false, Reason::Allocating.into(), ""),
-            Some(Allocation::NoFreeHost(message)) => {
-                self.set(Type::Allocated, false, Reason::NoFreeHost.into(), message)
-            }
+            Some(Allocation::Claiming) => self.set(Type::Allocated, false, claiming, ""),
+            Some(Allocation::NoFreeHost(message)) => self.set(Type::Allocated, false, no_host, message),
             None => {}
         }
         match &findings.preflight {
@@ -140,6 +143,19 @@ impl StatusWriter<'_> {
             state.phase = Phase::Deleting;
         } else if state.phase == Phase::Ready && !EVIDENCE.into_iter().all(|name| self.status.holds(name, generation)) {
             state = State::preflight();
+        }
+        // OSAC's API takes any word on an instance's power to mean that it is installed.
+        let installing = state.phase == Phase::Progressing && jobs::stage(self.cx, draft) != JobStage::Done;
+        if self.cx.lease.kind == Kind::BareMetalInstance
+            && installing
+            && self.status.condition(Type::PowerSynced).is_some()
+        {
+            self.set(
+                Type::PowerSynced,
+                Truth::Unknown,
+                "Progressing",
+                "Power is left to the playbook while its job runs.",
+            );
         }
         self.status.phase = Some(state.phase);
         let headline = if state.phase == Phase::Ready { State::ready() } else { state.clone() };

@@ -74,6 +74,18 @@ fn l31_no_match_and_no_free_host_both_wait() {
 }
 
 #[test]
+fn a_selector_as_osac_writes_it_gets_a_host() {
+    for selector in
+        [json!({}), json!({"managedBy": "baremetal", "provisionState": "available"}), json!({"hostType": "compute"})]
+    {
+        allocating(selector).edit(json!({"hostType": null})).expect(RUNNING, &["provision"]);
+    }
+    let mut rig = allocating(json!({"managedBy": "baremetal"}));
+    rig.hosts = host_list([host("h1", &[("managedBy", "agent")])]);
+    rig.expect("Failed D NoFreeHost", &[]);
+}
+
+#[test]
 fn the_oldest_lease_is_served_first_whatever_it_asks_for() {
     let mut fleet = fleet([host("h1", &[("rack", "r1")])]);
     fleet.put_record(record("h1", &lease("gone", json!({})), Some("linux")));

@@ -7,7 +7,11 @@ use super::{
     fixtures::*,
     rig::{Rig, ServerBehaviour},
 };
-use crate::{host::PowerState, job::JobProgress, lease::Kind};
+use crate::{
+    host::PowerState,
+    job::JobProgress,
+    lease::{ConditionType as Type, Kind},
+};
 
 const READY: &str = "Ready Ready";
 
@@ -69,4 +73,29 @@ fn a_trigger_waits_out_a_pause() {
 #[test]
 fn a_host_lease_has_no_trigger() {
     Rig::ready().edit(json!({"restartTrigger": 1})).expect(READY, &[]);
+}
+
+#[test]
+fn it_shows_the_values_that_osacs_api_expects() {
+    let mut rig = Rig::of(lease_of(Kind::BareMetalInstance, "a", unplaced()));
+    rig.policy.allocate = true;
+    let hosts = std::mem::take(&mut rig.hosts);
+    rig.expect("Failed D NoFreeHost", &[]).shows(Type::Allocated, "False/NoMatchingHosts").hosts = hosts;
+    rig.step();
+    rig.shows(Type::Allocated, "False/Progressing");
+    rig.expect("Progressing P Provisioning", &["provision"]).shows(Type::PowerSynced, "Unknown/Progressing");
+    rig.end_job(JobProgress::Succeeded).expect(READY, &[]).shows(Type::PowerSynced, "True/PowerOff");
+}
+
+#[test]
+fn a_job_of_either_generation_of_osac_is_taken_over_under_either_crd() {
+    let (typed, untyped) = (json!({}), json!({"hostType": null}));
+    for (then, now) in [(&typed, &untyped), (&untyped, &typed), (&untyped, &untyped)] {
+        let mut earlier = lease_of(Kind::BareMetalInstance, "a", then.clone());
+        provision_elsewhere(&mut earlier);
+        let mut rig = Rig::of(lease_of(Kind::BareMetalInstance, "a", now.clone()));
+        (rig.lease.status, rig.lease.meta) = (earlier.status, earlier.meta);
+        rig.expect(READY, &[]);
+        assert_eq!(rig.lease.status.jobs[0].config_version, rig.lease.spec.config_version);
+    }
 }

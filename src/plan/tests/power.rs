@@ -221,3 +221,14 @@ fn l24_a_new_image_stands_in_for_a_restart_that_was_under_way() {
     rig.edit(json!({"templateID": "bsd"})).expect("Progressing P Provisioning", &["provision"]).power = PowerState::On;
     rig.end_job(JobProgress::Succeeded).expect(READY, &[]);
 }
+
+#[test]
+fn a_paused_host_can_be_switched_off_and_never_counts_as_on() {
+    let paused = |wanted: bool| {
+        let mut rig = Rig::new(json!({"templateID": "noop", "poweredOn": wanted}));
+        (rig.power, rig.bmc) = (PowerState::Paused, |shown| Some(Ok(Reading { graceful: false, ..shown })));
+        rig
+    };
+    paused(false).expect(READY, &["ForceOff"]);
+    paused(true).wait(301).expect("Failed D PowerTimeout", &[]);
+}

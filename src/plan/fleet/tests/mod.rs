@@ -17,7 +17,7 @@ fn no_host_is_looked_at_twice_for_one_wish() {
     let mut looks = 0;
     for n in 0..250 {
         let lease = lease(&format!("l{n}"), json!({"selector": {"hostSelector": {"rack": "b", "disk": "hdd"}}}));
-        let requirements = features("compute", &lease.spec.host_selector);
+        let requirements = features(Some("compute"), &lease.spec.host_selector);
         looks += 1 + allocator.candidates(&requirements).position(|id| *id == hosts[4 * n + 3].id).unwrap();
         allocator.set_waiting(&lease.key, Some(&lease));
         allocator.make_offers();
