@@ -8,6 +8,8 @@ mod fault;
 
 mod config;
 
+mod retry;
+
 mod host;
 
 mod job;
@@ -17,8 +19,6 @@ mod lease;
 mod plan;
 
 mod report;
-
-mod retry;
 
 mod permit;
 

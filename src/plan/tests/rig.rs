@@ -357,7 +357,7 @@ fn delivery<T>(behaviour: ServerBehaviour, outage: Reason, accepted: impl FnOnce
     }
 }
 
-fn summary(status: &Status) -> String {
+pub fn summary(status: &Status) -> String {
     let flags = [(Type::Progressing, "P"), (Type::Degraded, "D"), (Type::Stalled, "S")];
     let flags = flags.into_iter().filter(|(name, _)| status.is_true(*name)).map(|(_, flag)| flag.to_owned());
     let phase = status.phase.map(|phase| phase.to_string());
