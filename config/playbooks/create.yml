@@ -47,6 +47,12 @@
     - name: Start from a host that is off and empty
       ansible.builtin.import_tasks: tasks/park.yml
 
+    - name: Check network_tasks
+      ansible.builtin.import_tasks: tasks/check_site_file.yml
+      vars:
+        site_file: network_tasks
+      when: network_tasks is defined
+
     - name: Attach the networks
       ansible.builtin.include_tasks: "{{ network_tasks }}"
       when: network_tasks is defined
@@ -62,6 +68,12 @@
       vars:
         ramdisk_step: install
       when: not boots_installer | bool
+
+    - name: Check wait_tasks
+      ansible.builtin.import_tasks: tasks/check_site_file.yml
+      vars:
+        site_file: wait_tasks
+      when: wait_tasks is defined
 
     - name: Wait for the installation
       ansible.builtin.include_tasks: "{{ wait_tasks }}"

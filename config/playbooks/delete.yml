@@ -33,6 +33,12 @@
           vars:
             ramdisk_step: wipe
 
+    - name: Check wipe_tasks
+      ansible.builtin.import_tasks: tasks/check_site_file.yml
+      vars:
+        site_file: wipe_tasks
+      when: wipe_tasks is defined
+
     - name: Wipe the disks
       ansible.builtin.include_tasks: "{{ wipe_tasks }}"
       when: wipe_tasks is defined
