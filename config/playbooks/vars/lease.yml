@@ -5,7 +5,7 @@ parameters: "{{ lease.spec.templateParameters | default('{}', true) | string | f
 host_is_launched: "{{ trust_launch_host | default(false) | bool and hostleased_host is defined }}"
 # Like any host, localhost has the variables of the template and of the group `all`.
 host_in_inventory: "{{ hostvars[lease.spec.externalHostID if lease.spec.externalHostID in groups.all else 'localhost'] }}"
-host: "{{ host_in_inventory | combine(host_in_launch.variables) if host_is_launched | bool else host_in_inventory }}"
+host: "{{ dict(host_in_inventory, **host_in_launch.variables) if host_is_launched | bool else host_in_inventory }}"
 bmc:
   address: "{{ host.bmc_address }}"
   serial: "{{ host.bmc_serial | default('', true) }}"
