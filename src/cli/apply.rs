@@ -6,13 +6,14 @@ use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::{
-    ConfigArg, UsageError, conflict, manifest, output,
+    ConfigArg, UsageError, conflict, fleet, manifest, output,
     wait::{Goal, WaitArgs},
 };
 use crate::{
     config::Policy,
     lease::{Edit, Lease, LeaseKey, PAUSED_ANNOTATION, REQUEST_ANNOTATION, Request},
-    store::{self, DEFAULT_NAMESPACE, LeaseStore, schema},
+    plan::{self, HostBinding},
+    store::{self, DEFAULT_NAMESPACE, LeaseStore, Snapshot, schema},
     text::sanitize,
 };
 
@@ -57,6 +58,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         checked.push((key, manifest, stored.map(|lease| lease.meta)));
     }
 
+    let index = fleet::index(&config, &*store, Snapshot::default());
     let mut applied = Vec::new();
     for (key, manifest, before) in checked {
         let lease = write(&*store, &key, &manifest, args.adopt).await.with_context(|| format!("cannot apply {key}"))?;
@@ -72,7 +74,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             Some(_) => "configured",
         };
         output::print(format_args!("{key} {outcome}"))?;
-        if let Some(remark) = remark(&lease, &config.policy) {
+        if let Some(remark) = remark(&lease, &index.binding(&lease), &config.policy) {
             output::note(format_args!("{key}: {remark}"));
         }
         applied.push(lease);
@@ -81,10 +83,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// Why the daemon will not do what the file says.
-fn remark(lease: &Lease, policy: &Policy) -> Option<String> {
+fn remark(lease: &Lease, binding: &HostBinding, policy: &Policy) -> Option<String> {
     if lease.is_deleted() {
         Some(format!("it is being deleted, so only {PAUSED_ANNOTATION} was applied"))
-    } else if lease.spec.host_class != policy.host_class && !(policy.allocate && lease.is_unplaced()) {
+    } else if lease.spec.host_class != policy.host_class && !plan::ownership(lease, binding, policy).is_ours() {
         Some(format!("this daemon acts on it only once spec.hostClass is {}", policy.host_class))
     } else {
         lease.is_paused().then(|| format!("it is paused until it is applied with {PAUSED_ANNOTATION}: \"false\""))

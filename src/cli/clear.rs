@@ -4,10 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 
-use super::{ConfigArg, conflict, output};
+use super::{ConfigArg, conflict, fleet, output};
 use crate::{
     config::Config,
-    lease::{Guard, Holder, JobState, JobType, Lease, Operation},
+    lease::{Guard, Holder, JobState, JobType, Lease},
     store::{self, LeaseStore},
     text::sanitize,
 };
@@ -61,7 +61,7 @@ async fn clear_host(config: &Config, store: &dyn LeaseStore, id: &str) -> anyhow
         }
     }
     let outcome = if records.iter().any(|record| record.unreadable) {
-        format!("the unreadable record of {host} is removed. {}", without_a_record(store, &ids).await?)
+        format!("the unreadable record of {host} is removed. {}", without_a_record(config, store, &ids).await?)
     } else if !records.is_empty() {
         format!("{host} is marked clean")
     } else if entry.is_some() {
@@ -76,16 +76,16 @@ async fn clear_host(config: &Config, store: &dyn LeaseStore, id: &str) -> anyhow
 }
 
 /// What becomes of a host when its record goes. The record cannot say who holds the host, so the leases must.
-async fn without_a_record(store: &dyn LeaseStore, ids: &[&str]) -> anyhow::Result<String> {
+async fn without_a_record(config: &Config, store: &dyn LeaseStore, ids: &[&str]) -> anyhow::Result<String> {
     let mut holder = None;
-    for lease in store.list().await?.leases.into_iter().filter(|lease| !lease.is_released()) {
+    let index = fleet::index(config, store, store.list().await?);
+    for lease in index.leases().filter(|lease| !lease.is_released()) {
         let (key, names_it) = (sanitize(&lease.key.to_string()), ids.contains(&&*lease.spec.host_id));
-        let worked_on = Operation::of(&lease.status).ok().flatten().unwrap_or_default().claim.host;
         match lease.status.latest_job() {
             None => {}
             Some(job) if (job.kind, job.state) == (JobType::Deprovision, JobState::Succeeded) => {}
             Some(_) if names_it => holder = Some(key),
-            Some(_) if ids.contains(&&*worked_on) => {
+            Some(_) if ids.contains(&&*index.binding(lease).host_id) => {
                 bail!(
                     "it has the data of the lease {key}, which no longer names it; put that externalHostID back first"
                 );

@@ -7,13 +7,14 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    ConfigArg, is_daemon_running, names,
+    ConfigArg, fleet, is_daemon_running, names,
     output::{self, Format, Table, Tone, hanging, span},
 };
 use crate::{
-    lease::JobState,
+    lease::{JobState, Operation},
+    plan,
     report::{Explanation, Health, Report},
-    store,
+    store::{self, Snapshot},
     text::sanitize,
 };
 
@@ -40,19 +41,17 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = args.config.load_without_secrets()?;
     let store = store::open(&config).await?;
     let lease = names::find(&*store, &args.name).await?;
-    let (host, now) = (config.hosts_by_any_id().remove(&*lease.spec.host_id), Timestamp::now());
+    // Only the record tells which host a lease holds if its spec has changed. Not every user may read it.
+    let worked_on = Operation::of(&lease.status).ok().flatten().unwrap_or_default().claim.host;
+    let records = Vec::from_iter(store.get_record(&worked_on).await.ok().flatten());
+    let binding = fleet::index(&config, &*store, Snapshot { records, ..Snapshot::default() }).binding(&lease);
+    let now = Timestamp::now();
     let mut report = Report::of(&lease, &config.policy, now);
-    report.summary = report.summary.on(host);
-    let is_of_our_class = lease.spec.host_class == config.policy.host_class;
+    report.summary = report.summary.on(config.hosts_by_any_id().remove(&*lease.spec.host_id));
     let mut daemon_running = None;
-    if let Some(shard) = &config.policy.shard
-        && is_of_our_class
-        && host.is_none()
-        && !lease.spec.host_id.is_empty()
-    {
-        report.explanation = Explanation::outside_shard(&lease, shard);
-    } else if is_of_our_class || (config.policy.allocate && lease.is_unplaced()) {
-        daemon_running = is_daemon_running(&*store).await;
+    match Explanation::of_unmanaged(&lease, plan::ownership(&lease, &binding, &config.policy), &config.policy) {
+        Some(explanation) => report.explanation = explanation,
+        None => daemon_running = is_daemon_running(&*store).await,
     }
     if daemon_running == Some(false) {
         report.explanation = report.explanation.without_daemon();

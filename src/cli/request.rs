@@ -12,7 +12,7 @@ use crate::{
     config::Policy,
     fault::Reason,
     lease::{Edit, Lease, Request},
-    plan,
+    plan::{self, FleetIndex},
     store::{self, LeaseStore},
 };
 
@@ -72,16 +72,18 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         [] => snapshot.as_ref().map_err(Clone::clone)?.leases.clone(),
         names => names::find_all(&*store, names).await?,
     };
-    leases.retain(|lease| args.picks(lease, &config.policy));
+    let is_listed = snapshot.is_ok();
+    let index = fleet::index(&config, &*store, snapshot.unwrap_or_default());
+    let picks = |lease: &Lease| args.picks(lease, &index, &config.policy);
+    leases.retain(picks);
     leases.sort_by(|a, b| a.key.cmp(&b.key));
     leases.dedup_by(|a, b| a.key == b.key);
     if leases.is_empty() {
         bail!("no lease of the host class {} matches", config.policy.host_class);
     }
 
-    let index = snapshot.ok().map(|snapshot| fleet::index(&config, &*store, snapshot));
     let objection = |lease: &Lease| {
-        let binding = index.as_ref()?.binding(lease);
+        let binding = is_listed.then(|| index.binding(lease))?;
         match plan::ownership(lease, &binding, &config.policy).is_ours() {
             false => Some("no daemon with this configuration manages the lease"),
             true => plan::objection(lease, &binding, &config.policy, args.value),
@@ -92,7 +94,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 
     let mut outcomes = futures::stream::iter(leases)
-        .map(async |lease| (lease.key.clone(), args.set(&*store, lease, &config.policy).await))
+        .map(async |lease| (lease.key.clone(), args.set(&*store, lease, picks).await))
         .buffered(MAX_CONCURRENT_WRITES);
     let mut code = ExitCode::SUCCESS;
     while let Some((key, outcome)) = outcomes.next().await {
@@ -109,14 +111,20 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 impl Args {
-    fn picks(&self, lease: &Lease, policy: &Policy) -> bool {
-        let is_ours = lease.spec.host_class == policy.host_class || (policy.allocate && lease.is_unplaced());
-        (is_ours || !self.names.is_empty())
+    fn picks(&self, lease: &Lease, index: &FleetIndex, policy: &Policy) -> bool {
+        // The other shards' leases of our class are picked too.
+        let is_of_our_class = lease.spec.host_class == policy.host_class;
+        (is_of_our_class || plan::ownership(lease, &index.binding(lease), policy).is_ours() || !self.names.is_empty())
             && self.selector.as_ref().is_none_or(|selector| selector.matches(&lease.meta.labels))
             && self.reason.is_none_or(|reason| lease.status.headline().reason == Some(reason))
     }
 
-    async fn set(&self, store: &dyn LeaseStore, lease: Lease, policy: &Policy) -> anyhow::Result<&'static str> {
+    async fn set(
+        &self,
+        store: &dyn LeaseStore,
+        lease: Lease,
+        picks: impl Fn(&Lease) -> bool,
+    ) -> anyhow::Result<&'static str> {
         if self.dry_run {
             return Ok("would be requested");
         }
@@ -124,7 +132,7 @@ impl Args {
         let mut listed = Some(lease);
         conflict::retry(async || {
             let lease = if listed.is_some() { listed.take() } else { store.get(&key).await? };
-            let lease = lease.filter(|lease| lease.meta.uid == uid && self.picks(lease, policy));
+            let lease = lease.filter(|lease| lease.meta.uid == uid && picks(lease));
             let lease = lease.context("it has changed, and is no longer the lease that was picked")?;
             store.edit(&lease, &Edit::SetRequest(self.value)).await?;
             Ok("requested")

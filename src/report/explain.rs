@@ -10,7 +10,7 @@ use crate::{
     fault::Reason,
     host::ResetKind,
     lease::{ConditionType, Job, Lease, Operation, PAUSED_ANNOTATION, Request},
-    plan::retry_delay,
+    plan::{Ownership, retry_delay},
     text::sanitize,
 };
 
@@ -32,17 +32,44 @@ pub struct Explanation {
 }
 
 impl Explanation {
-    /// The waits and limits of this configuration say nothing about another shard's lease.
-    pub fn outside_shard(lease: &Lease, shard: &str) -> Self {
-        let host = sanitize(&lease.spec.host_id);
-        let cause = format!("The host \"{host}\" is not in the host list of the shard {shard}.");
-        Self {
-            cause: format!("{cause} {}", sanitize_keeping_link(lease.status.headline().message)).trim_end().into(),
-            next: "It is up to the shard that lists the host. If none does, nothing happens.".into(),
-            at: None,
-            command: None,
-            ignored: None,
-        }
+    /// For a lease that this configuration does not manage, so that its waits and limits say nothing. Otherwise `None`.
+    pub fn of_unmanaged(lease: &Lease, ownership: Ownership, policy: &Policy) -> Option<Self> {
+        let (class, ours) = (sanitize(&lease.spec.host_class), &policy.host_class);
+        let (cause, next) = match ownership {
+            Ownership::Allocating | Ownership::Managed => return None,
+            Ownership::Unreadable => (
+                format!("The lease cannot be read: {}", sanitize(lease.unreadable.as_deref().unwrap_or_default())),
+                "Nothing is written or done until it is mended.".into(),
+            ),
+            Ownership::Released => (
+                "The lease is deleted, and has let go of its host.".into(),
+                format!(
+                    "It goes once its other finalizers are removed: {}.",
+                    sanitize(&lease.meta.finalizers.join(", "))
+                ),
+            ),
+            Ownership::OtherShard if class == *ours => (
+                format!(
+                    "The host \"{}\" is not in the host list of the shard {}. {}",
+                    sanitize(&lease.spec.host_id),
+                    policy.shard.as_deref().unwrap_or_default(),
+                    sanitize_keeping_link(lease.status.headline().message)
+                ),
+                "It is up to the shard that lists the host. If none does, nothing happens.".into(),
+            ),
+            Ownership::OtherShard | Ownership::OtherClass if class.is_empty() => (
+                "The lease has no host class, so no daemon manages it.".into(),
+                "Nothing, until an allocator or a person sets spec.hostClass and spec.externalHostID.".into(),
+            ),
+            Ownership::OtherShard | Ownership::OtherClass => (
+                format!("The lease is of host class \"{class}\", and this configuration is for \"{ours}\"."),
+                "It is up to the controller of that class.".into(),
+            ),
+            Ownership::Unplaced => {
+                ("The lease names no host.".into(), "Nothing, until spec.externalHostID is set.".into())
+            }
+        };
+        Some(Self { cause: cause.trim_end().into(), next, at: None, command: None, ignored: None })
     }
 
     pub fn without_daemon(self) -> Self {
@@ -51,6 +78,7 @@ impl Explanation {
     }
 }
 
+/// For a lease that this configuration manages.
 pub fn explain(lease: &Lease, policy: &Policy, now: Timestamp) -> Explanation {
     let headline = lease.status.headline();
     let operation = Operation::of(&lease.status).ok().flatten().unwrap_or_default();
@@ -59,13 +87,11 @@ pub fn explain(lease: &Lease, policy: &Policy, now: Timestamp) -> Explanation {
         .ignored
         .as_ref()
         .map(|ignored| format!("At {:.0}, {}", ignored.at, sanitize(&ignored.message)));
-    let (cause, next) = unmanaged(lease, policy).unwrap_or_else(|| {
-        let case = Case { lease, policy, operation, stalled: headline.stalled };
-        match headline.reason {
-            Some(reason) => case.explain(reason, sanitize_keeping_link(headline.message)),
-            None => ("No daemon has written this lease's status yet.".into(), awaiting_daemon("takes it up")),
-        }
-    });
+    let case = Case { lease, policy, operation, stalled: headline.stalled };
+    let (cause, next) = match headline.reason {
+        Some(reason) => case.explain(reason, sanitize_keeping_link(headline.message)),
+        None => ("No daemon has written this lease's status yet.".into(), awaiting_daemon("takes it up")),
+    };
     Explanation { cause, next: next.text, at: next.at.filter(|at| *at > now), command: next.command, ignored }
 }
 
@@ -101,32 +127,6 @@ fn sanitize_keeping_link(message: &str) -> String {
 
 fn spoken(duration: Duration) -> humantime::FormattedDuration {
     humantime::format_duration(duration)
-}
-
-/// The cause and the outlook for a lease whose status, if it has one, is not ours to go by.
-fn unmanaged(lease: &Lease, policy: &Policy) -> Option<(String, Next)> {
-    let (class, ours) = (&lease.spec.host_class, &policy.host_class);
-    if let Some(problem) = &lease.unreadable {
-        let cause = format!("The lease cannot be read: {}", sanitize(problem));
-        Some((cause, next("Nothing is written or done until it is mended.")))
-    } else if lease.is_released() {
-        let finalizers = sanitize(&lease.meta.finalizers.join(", "));
-        let outlook = next(format!("It goes once its other finalizers are removed: {finalizers}."));
-        Some(("The lease is deleted, and has let go of its host.".into(), outlook))
-    } else if policy.allocate && lease.is_unplaced() {
-        None
-    } else if class.is_empty() {
-        let outlook = next("Nothing, until an allocator or a person sets spec.hostClass and spec.externalHostID.");
-        Some(("The lease has no host class, so no daemon manages it.".into(), outlook))
-    } else if class != ours {
-        let cause =
-            format!("The lease is of host class \"{}\", and this configuration is for \"{ours}\".", sanitize(class));
-        Some((cause, next("It is up to the controller of that class.")))
-    } else if lease.spec.host_id.is_empty() && !lease.is_deleted() && !lease.has_finalizer() {
-        Some(("The lease names no host.".into(), next("Nothing, until spec.externalHostID is set.")))
-    } else {
-        None
-    }
 }
 
 struct Case<'a> {
@@ -171,7 +171,7 @@ impl Case<'_> {
             )),
             Reason::Paused => next("Nothing, not even a deletion, until the setting `paused` is off.").run(RELOAD),
             Reason::UnknownHost => {
-                next("Nothing, until the host list has this id, as an `id` or in `previous_ids`, and is reloaded.")
+                next("Nothing, until spec.externalHostID is corrected, or the host list is mended and reloaded.")
                     .run(RELOAD)
             }
             Reason::HostConflict => next("It goes on once the other lease is gone.").run("hostleased status"),

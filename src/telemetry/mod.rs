@@ -8,6 +8,5 @@ mod metrics;
 mod tests;
 
 pub use fleet_view::{FleetView, Role, SharedFleetView};
-pub use fleet_view::{FleetView as Fleet, SharedFleetView as Board};
 pub use logs::LogFormat;
 pub use metrics::{Metrics, MetricsFormat, Service};

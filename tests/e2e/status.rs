@@ -32,6 +32,7 @@ async fn with_a_failure(store: Store) -> Rig {
     rig.create("bad", 1, rig.power(false)).await;
     rig.ready("good").await;
     rig.reason("bad", "TemplateFailed").await;
+    rig.until("bad", "seen to be off", |lease| lease["status"]["poweredOn"] == false).await;
     daemon.stop().await;
     rig
 }

@@ -6,18 +6,18 @@ use futures::{StreamExt, future::join_all, stream};
 
 use super::report::HostReport;
 use crate::{
+    bmc::{self, Inspection},
     cli::output,
     config::{Config, Host},
     fault::{Fault, Reason},
     host::Identity,
-    redfish::{self, Bmcs, Inspection},
 };
 
 const MAX_CONCURRENT_BMCS: usize = 1000;
 
 /// In the order of the hosts' ids. The BMCs whose origins are in `rejecting` are left alone.
 pub async fn check<'a>(config: &'a Config, rejecting: &HashSet<&str>) -> Vec<HostReport<'a>> {
-    let client = redfish::Client::new(config.policy.retry);
+    let client = bmc::connect(config);
     client.reconfigure(&config.hosts, config.policy.retry).await;
     // The hosts of one BMC share a login only if they are inspected together.
     let mut by_bmc = BTreeMap::<&str, Vec<&Host>>::new();

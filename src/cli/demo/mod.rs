@@ -24,7 +24,7 @@ use crate::{
     actors::Daemon,
     config::Config,
     store::{self, LeaseStore},
-    telemetry::{Board, LogFormat, Metrics, logs},
+    telemetry::{LogFormat, Metrics, SharedFleetView, logs},
     web,
 };
 
@@ -93,11 +93,11 @@ async fn host(
     let file = folder.join("config.toml");
     let config = site.configure(&file, listener.local_addr()?, scratch)?;
     let store = open_store(&config).await?;
-    let (board, metrics) = (Board::default(), Metrics::new());
-    actix::spawn(web::serve(listener, board.clone(), metrics.clone()));
-    let daemon = Daemon::start(config.clone(), board.clone(), metrics).await?;
+    let (view, metrics) = (SharedFleetView::default(), Metrics::new());
+    actix::spawn(web::serve(listener, view.clone(), metrics.clone()));
+    let daemon = Daemon::start(config.clone(), view.clone(), metrics).await?;
 
-    let story = Story::new(site, &config, &file, &*store, board);
+    let story = Story::new(site, &config, &file, &*store, view);
     let outcome = tokio::select! {
         outcome = story.tell(args.once) => outcome,
         () = interrupted => Ok(()),

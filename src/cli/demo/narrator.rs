@@ -11,7 +11,7 @@ use crate::{
     cli::output::{self, Tone, hanging},
     lease::{JobState, LeaseKey},
     report::{Summary, split_link},
-    telemetry::{Board, Fleet},
+    telemetry::{FleetView, SharedFleetView},
     text::sanitize,
 };
 
@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_mins(2);
 const INDENT: &str = "     ";
 
 pub struct Narrator {
-    board: Board,
+    view: SharedFleetView,
     began: Instant,
     /// What was last said about each lease.
     told: BTreeMap<LeaseKey, String>,
@@ -31,8 +31,8 @@ pub struct Narrator {
 }
 
 impl Narrator {
-    pub fn new(board: Board) -> Self {
-        Self { board, began: Instant::now(), told: BTreeMap::new(), revision: 0 }
+    pub fn new(view: SharedFleetView) -> Self {
+        Self { view, began: Instant::now(), told: BTreeMap::new(), revision: 0 }
     }
 
     /// Starts the clock again, and passes over whatever has happened so far.
@@ -55,12 +55,12 @@ impl Narrator {
         &mut self,
         key: &LeaseKey,
         bar: &ProgressBar,
-        mut done: impl FnMut(&Fleet) -> bool,
+        mut done: impl FnMut(&FleetView) -> bool,
     ) -> anyhow::Result<()> {
         let (mut furthest, mut progressed) = (0, Instant::now());
         loop {
             // In this order, so that the change that ends the wait is told too.
-            let finished = done(&self.board.read());
+            let finished = done(&self.view.read());
             self.news(Some(key)).iter().try_for_each(|line| bar.suspend(|| output::print(line)))?;
             if finished {
                 return Ok(());
@@ -82,7 +82,7 @@ impl Narrator {
     }
 
     fn news(&mut self, only: Option<&LeaseKey>) -> Vec<String> {
-        let fleet = self.board.read();
+        let fleet = self.view.read();
         if std::mem::replace(&mut self.revision, fleet.revision) == fleet.revision {
             return Vec::new();
         }

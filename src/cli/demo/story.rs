@@ -17,7 +17,7 @@ use crate::{
     lease::{API_GROUP, API_VERSION, ConditionType, Lease, LeaseKey, Phase},
     sim::{aap::Failure, bmc::Power},
     store::LeaseStore,
-    telemetry::{Board, Fleet},
+    telemetry::{FleetView, SharedFleetView},
 };
 
 const WORKLOADS: [&str; 4] = ["web", "db", "cache", "ci"];
@@ -44,7 +44,7 @@ fn holds(lease: &Lease, condition: ConditionType) -> bool {
 }
 
 /// Whether the daemon has caught up with `applied`, and finds that the condition holds.
-fn has_reached(fleet: &Fleet, applied: &Lease, condition: ConditionType) -> bool {
+fn has_reached(fleet: &FleetView, applied: &Lease, condition: ConditionType) -> bool {
     let same = |lease: &Lease| lease.meta.uid == applied.meta.uid && lease.meta.generation >= applied.meta.generation;
     fleet.leases.get(&applied.key).is_some_and(|lease| same(lease) && holds(lease, condition))
 }
@@ -55,7 +55,7 @@ impl<'a> Story<'a> {
         config: &'a Config,
         config_file: &'a Path,
         store: &'a dyn LeaseStore,
-        board: Board,
+        view: SharedFleetView,
     ) -> Self {
         let namespace = store.namespaces().first().map_or("demo", String::as_str);
         // Every sixth server stays free.
@@ -64,7 +64,7 @@ impl<'a> Story<'a> {
             let name = format!("{}-{}", WORKLOADS[index % WORKLOADS.len()], index / WORKLOADS.len() + 1);
             Tenant { key: LeaseKey::new(namespace, &name), server }
         });
-        Self { site, config, config_file, store, narrator: Narrator::new(board), tenants: tenants.collect() }
+        Self { site, config, config_file, store, narrator: Narrator::new(view), tenants: tenants.collect() }
     }
 
     pub async fn tell(mut self, once: bool) -> anyhow::Result<()> {
@@ -165,7 +165,7 @@ impl<'a> Story<'a> {
         let before = self.jobs_on(server);
         self.site.aap.fail_next(&server.id, 1, Failure::task("Mount the image", "The image server timed out."));
         let applied = self.apply(&tenant, "rhel10").await?;
-        let done = |fleet: &Fleet| has_reached(fleet, &applied, ConditionType::Ready);
+        let done = |fleet: &FleetView| has_reached(fleet, &applied, ConditionType::Ready);
         self.narrator.follow(key, &ProgressBar::hidden(), done).await?;
         self.narrator.conclude(format_args!(
             "{} is Ready again, on attempt {}",
@@ -179,8 +179,8 @@ impl<'a> Story<'a> {
         self.narrator.chapter("3/4", "A drift is corrected", &text).await?;
         let (jobs, resets) = (self.jobs_on(server), server.bmc.resets().len());
         server.bmc.set_power(Power::Off);
-        let ready = |fleet: &Fleet| fleet.leases.get(&key).is_some_and(|lease| holds(lease, ConditionType::Ready));
-        let done = |fleet: &Fleet| server.bmc.power() == Power::On && ready(fleet);
+        let ready = |fleet: &FleetView| fleet.leases.get(&key).is_some_and(|lease| holds(lease, ConditionType::Ready));
+        let done = |fleet: &FleetView| server.bmc.power() == Power::On && ready(fleet);
         self.narrator.follow(&key, &ProgressBar::hidden(), done).await?;
         let jobs = counted(self.jobs_on(server) - jobs, "job");
         let resets = counted(server.bmc.resets().len() - resets, "power command");

@@ -59,7 +59,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.watch {
         return watch::run(&args, &config, &*store).await;
     }
-    let mut contents = Contents::from(store.list().await?);
+    let mut contents = Contents::new(&config, &*store, store.list().await?);
     contents.daemon_running = is_daemon_running(&*store).await;
     let overview = Overview::of(&contents, &config, |lease| args.picks(lease));
     if args.output == Format::Json {

@@ -1,21 +1,20 @@
 //! What `status` says about the contents of a store. The JSON is part of the interface.
 
-use std::{collections::BTreeMap, sync::Arc};
-
 use jiff::Timestamp;
 use serde::Serialize;
 use strum::IntoEnumIterator;
 
 use crate::{
     cli::{
-        ConfigArg,
+        ConfigArg, fleet,
         output::{Table, Tone, counted, span},
     },
     config::Config,
     fault::Reason,
     lease::{HostRecord, Lease, LeaseKey, Phase},
+    plan::{self, FleetIndex, Ownership},
     report::{Health, NO_DAEMON, Summary},
-    store::{Change, Snapshot},
+    store::{Change, LeaseStore, Snapshot},
     text::sanitize,
 };
 
@@ -23,43 +22,30 @@ const HOSTS_NAMED: usize = 10;
 
 /// A copy of the store, which changes keep up to date.
 pub struct Contents {
-    leases: BTreeMap<LeaseKey, Arc<Lease>>,
-    records: BTreeMap<String, HostRecord>,
+    index: FleetIndex,
     guard_tripped: bool,
     /// `None` if the store does not tell us.
     pub daemon_running: Option<bool>,
 }
 
-impl From<Snapshot> for Contents {
-    fn from(Snapshot { leases, records, guard }: Snapshot) -> Self {
+impl Contents {
+    pub fn new(config: &Config, store: &dyn LeaseStore, snapshot: Snapshot) -> Self {
         Self {
-            leases: leases.into_iter().map(|lease| (lease.key.clone(), Arc::new(lease))).collect(),
-            records: records.into_iter().map(|record| (record.host.clone(), record)).collect(),
-            guard_tripped: guard.tripped,
+            guard_tripped: snapshot.guard.tripped,
+            index: fleet::index(config, store, snapshot),
             daemon_running: None,
         }
     }
-}
 
-impl Contents {
     pub fn apply(&mut self, change: Change) {
         match change {
-            Change::Lease(lease) => _ = self.leases.insert(lease.key.clone(), lease),
-            Change::LeaseGone { key, .. } => _ = self.leases.remove(&key),
-            Change::Record(record) => _ = self.records.insert(record.host.clone(), record),
-            Change::RecordGone { host, .. } => _ = self.records.remove(&host),
+            Change::Lease(lease) => self.index.put_lease(lease),
+            Change::LeaseGone { key, uid } => self.index.remove_lease(&key, &uid),
+            Change::Record(record) => self.index.put_record(record),
+            Change::RecordGone { host, version } => self.index.remove_record(&host, version),
             Change::Guard(guard) => self.guard_tripped = guard.tripped,
         }
-    }
-
-    /// A holder of another kind, or in a namespace that we do not list, may well be alive.
-    fn is_left_dirty(&self, record: &HostRecord, config: &Config) -> bool {
-        let holder = &record.holder;
-        let listed = config.kubernetes.as_ref().is_none_or(|cluster| {
-            cluster.kind == holder.kind
-                && (cluster.namespaces.is_empty() || cluster.namespaces.contains(&holder.namespace))
-        });
-        record.dirty.is_some() && listed && !holder.is_alive_as(self.leases.get(&holder.key()).map(Arc::as_ref))
+        self.index.take_changed();
     }
 }
 
@@ -78,23 +64,26 @@ pub struct Overview<'a> {
     #[serde(skip)]
     stored: usize,
     #[serde(skip)]
+    index: &'a FleetIndex,
+    #[serde(skip)]
     config: &'a Config,
 }
 
 impl<'a> Overview<'a> {
     pub fn of(contents: &'a Contents, config: &'a Config, picks: impl Fn(&Lease) -> bool) -> Self {
-        let hosts = config.hosts_by_any_id();
+        let (index, hosts) = (&contents.index, config.hosts_by_any_id());
         let id = |record: &'a HostRecord| hosts.get(&*record.host).map_or(&*record.host, |&host| &host.id);
         let summary = |lease: &'a Lease| Summary::of(lease).on(hosts.get(&*lease.spec.host_id).copied());
-        let dirty = contents.records.values().filter(|record| contents.is_left_dirty(record, config));
+        let dirty = index.records().filter(|record| record.dirty.is_some() && !index.is_held(record));
         Self {
-            leases: contents.leases.values().filter(|lease| picks(lease)).map(|lease| summary(lease)).collect(),
+            leases: index.leases().filter(|lease| picks(lease)).map(|lease| summary(lease)).collect(),
             gone: Vec::new(),
             guard_tripped: contents.guard_tripped,
             dirty_hosts: dirty.map(id).collect(),
-            unreadable_records: contents.records.values().filter(|record| record.unreadable).map(id).collect(),
+            unreadable_records: index.records().filter(|record| record.unreadable).map(id).collect(),
             daemon_running: contents.daemon_running,
-            stored: contents.leases.len(),
+            stored: index.leases().count(),
+            index,
             config,
         }
     }
@@ -127,10 +116,11 @@ impl<'a> Overview<'a> {
 
     /// Why the phase is not the whole story.
     fn note(&self, lease: &Summary<'_>) -> &'static str {
-        let Config { policy, hosts, .. } = self.config;
+        let (policy, stored) = (&self.config.policy, self.index.lease(&LeaseKey::new(lease.namespace, lease.name)));
+        let ownership = stored.map(|lease| plan::ownership(lease, &self.index.binding(lease), policy));
         match lease.health {
             _ if lease.host_class != policy.host_class && !lease.host_class.is_empty() => "other-class",
-            _ if policy.shard.is_some() && !lease.host.is_empty() && !hosts.contains_key(lease.host) => "other-shard",
+            _ if ownership == Some(Ownership::OtherShard) => "other-shard",
             _ if lease.reason.is_some() && !lease.current => "outdated",
             Health::Stalled => "stalled",
             Health::Degraded => "degraded",

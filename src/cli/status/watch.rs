@@ -44,7 +44,7 @@ pub async fn run(args: &Args, config: &Config, store: &dyn LeaseStore) -> anyhow
     loop {
         match store.follow().await {
             Ok((snapshot, mut changes)) => {
-                let mut contents = Contents::from(snapshot);
+                let mut contents = Contents::new(config, store, snapshot);
                 note_daemon(&mut contents, store).await;
                 let (mut refresh, mut daemon_poll) = (interval(REFRESH), interval(DAEMON_POLL));
                 daemon_poll.set_missed_tick_behavior(MissedTickBehavior::Delay);

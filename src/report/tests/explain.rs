@@ -3,7 +3,13 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use strum::IntoEnumIterator;
 
-use crate::{config::Policy, fault::Reason, lease::*, report::*};
+use crate::{
+    config::Policy,
+    fault::Reason,
+    lease::*,
+    plan::{HostBinding, ownership},
+    report::*,
+};
 use jiff::Timestamp;
 
 const NOON: &str = "2026-03-01T12:00:00Z";
@@ -28,7 +34,9 @@ fn lease(reason: Reason, flags: &[&str], mut operation: Value) -> Lease {
 }
 
 fn explained(lease: &Lease) -> Explanation {
-    explain(lease, &Policy::default(), noon())
+    let policy = Policy::default();
+    let ownership = ownership(lease, &HostBinding::default(), &policy);
+    Explanation::of_unmanaged(lease, ownership, &policy).unwrap_or_else(|| explain(lease, &policy, noon()))
 }
 
 #[test]
