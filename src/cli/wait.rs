@@ -73,7 +73,9 @@ impl Waiting {
                         }
                     }
                 }
-                Err(StoreError::Unavailable(cause)) => output::note(format_args!("{cause}; trying again")),
+                Err(cause @ (StoreError::Unavailable(_) | StoreError::Throttled)) => {
+                    output::note(format_args!("{cause}; trying again"))
+                }
                 Err(error) => return Err(error.into()),
             }
             if self.pending.is_empty() {

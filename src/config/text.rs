@@ -39,7 +39,7 @@ pub fn decode(bytes: &[u8]) -> io::Result<String> {
     let unmarked = match bytes {
         [1..=255, 0, ..] => UTF_16LE,
         [0, 1..=255, ..] => UTF_16BE,
-        _ if bytes.utf8_chunks().all(|chunk| chunk.valid().is_ascii()) => WINDOWS_1252,
+        _ if !bytes.is_ascii() && bytes.utf8_chunks().all(|chunk| chunk.valid().is_ascii()) => WINDOWS_1252,
         _ => UTF_8,
     };
     let (text, encoding, malformed) = unmarked.decode(bytes);

@@ -60,7 +60,9 @@ pub async fn run(args: &Args, config: &Config, store: &dyn LeaseStore) -> anyhow
                     }
                 }
             }
-            Err(StoreError::Unavailable(cause)) => output::note(format_args!("{cause}; trying again")),
+            Err(cause @ (StoreError::Unavailable(_) | StoreError::Throttled)) => {
+                output::note(format_args!("{cause}; trying again"))
+            }
             Err(error) => return Err(error.into()),
         }
         sleep(RELIST_DELAY).await;

@@ -35,10 +35,15 @@ pub fn read_tree(file: &Path) -> Result<Value, ConfigError> {
 
 /// Names what is hard to see on a line that a parser refused, without showing the line.
 pub fn syntax_hint(text: &str, line_number: usize) -> &'static str {
-    match text.lines().nth(line_number.saturating_sub(1)).unwrap_or_default() {
-        line if line.contains('\u{a0}') => "the line has a no-break space, so type its spaces again",
-        line if line.contains(['“', '”', '‘', '’']) => "the line has curly quotes, so type straight ones",
-        line if line.starts_with("```") => "remove the Markdown fence",
+    // A parser often notices only on the next line.
+    let lines = text.lines().take(line_number).skip(line_number.saturating_sub(2));
+    match lines.collect::<Vec<_>>().join("\n") {
+        near if near.contains('\u{a0}') => "this line or the one above has a no-break space, so type its spaces again",
+        near if near.contains(['“', '”', '‘', '’']) => {
+            "this line or the one above has curly quotes, so type straight ones"
+        }
+        near if near.lines().any(|line| line.starts_with("```")) => "remove the Markdown fence",
+        near if near.lines().any(|line| line.trim_start().starts_with("//")) => "begin a comment with #, not //",
         _ => "check the quotes and indentation here, and that each key is set once",
     }
 }

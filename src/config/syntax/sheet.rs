@@ -125,7 +125,7 @@ impl<'a> Sheet<'a> {
             self.check_quotes(&row)?;
             let mut cells = row.cells();
             if cells.iter().all(|cell| cell.is_empty())
-                || trim(row.written).starts_with("# ")
+                || ["# ", "```"].iter().any(|mark| trim(row.written).starts_with(mark))
                 || self.is_headings(row.line, &cells)?
             {
                 continue;
@@ -179,6 +179,9 @@ impl<'a> Sheet<'a> {
             match column {
                 Column::Label(_) if self.header.is_export && is_a_document(cell) => {}
                 Column::Label(name) | Column::SettingAndLabel(_, name) => _ = labels.insert(name.clone(), value(cell)),
+                Column::Labels if self.header.is_export && label_list(cell).any(|label| label.is_none()) => {
+                    labels.extend((!is_a_document(cell)).then(|| ("labels".into(), value(cell))));
+                }
                 Column::Labels => {
                     for label in label_list(cell) {
                         let (name, text) = label.ok_or_else(|| error("labels: write them as rack=r4|type=worker"))?;
@@ -210,6 +213,8 @@ impl<'a> Sheet<'a> {
         let (Some(index), port) = (self.header.position("port"), self.cell(cells, "port")) else {
             return Ok(address.into());
         };
+        // Data tools write a column of numbers that has gaps as `8443.0`.
+        let port = port.strip_suffix(".0").unwrap_or(port);
         match address.parse::<Address>() {
             Ok(parsed) if !matches!(port, "" | IPMI_PORT) => {
                 parsed.with_port(port).map(|address| address.to_string()).map_err(|problem| {

@@ -15,7 +15,7 @@ use crate::config::{ConfigError, error::position};
 const MAX_PARSER_MIB: usize = 1200;
 
 pub fn parse(file: &Path, text: &str) -> Result<Value, ConfigError> {
-    if memory_to_parse(text) > MAX_PARSER_MIB << 20 {
+    if is_too_large(text) {
         let problem = format_args!(
             "reading it would take more than the limit of {MAX_PARSER_MIB} MiB of memory; a host list takes far less as CSV"
         );
@@ -34,7 +34,7 @@ pub fn parse(file: &Path, text: &str) -> Result<Value, ConfigError> {
 }
 
 /// The parser has no limit of its own, and holds every token and every table at once.
-fn memory_to_parse(text: &str) -> usize {
+fn is_too_large(text: &str) -> bool {
     let (per_token, per_value, per_table) = (72, 200, 1100);
     let mut previous = TokenKind::Eof;
     let cost = |kind| match (std::mem::replace(&mut previous, kind), kind) {
@@ -44,7 +44,8 @@ fn memory_to_parse(text: &str) -> usize {
         (_, TokenKind::LeftSquareBracket | TokenKind::LeftCurlyBracket | TokenKind::Dot) => per_token + per_table,
         _ => per_token,
     };
-    Source::new(text).lex().map(|token| token.kind()).map(cost).sum()
+    let mut costs = Source::new(text).lex().map(|token| token.kind()).map(cost);
+    costs.try_fold(MAX_PARSER_MIB << 20, usize::checked_sub).is_none()
 }
 
 struct Document<'a> {

@@ -58,6 +58,7 @@ fn an_export_that_names_its_bmcs_is_read_as_it_is() {
             "n1 https://192.0.2.1 S1 - ilo=5",
         ),
         ("Host,iDRAC,S/N\nHost,iDRAC,S/N\nn1,192.0.2.1,S1\nHOST,IDRAC,S/N", "n1 https://192.0.2.1 S1 -"),
+        ("```csv\nname,bmc,port,labels\nn1,a,8443.0,gpu\n```", "n1 https://a:8443 - - labels=gpu"),
     ] {
         assert_eq!(hosts(text, ""), [expected]);
     }

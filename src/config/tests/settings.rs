@@ -137,6 +137,7 @@ fn bad_yaml_is_refused_with_its_place() {
     let bomb: String = (1..40).map(|n| format!("k{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
     let cases: &[(&str, &[&str])] = &[
         ("bmc:\n  password: hunter2\n username: [", &["c.yaml, line 3", "bad syntax"]),
+        ("shard:\u{a0}a\npaused: true", &["no-break space"]),
         ("shard: a\nshard: hunter2", &["line 2", "already set at line 1"]),
         ("shard: a\n---\npaused: true", &["line 3", "second document"]),
         ("shard: !vault hunter2", &["line 1", "tag"]),
