@@ -6,7 +6,7 @@ use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::{
-    ConfigArg, UsageError, conflict, fleet, manifest, output,
+    ConfigArg, UsageError, conflict, fleet, manifest, output, request,
     wait::{Goal, WaitArgs},
 };
 use crate::{
@@ -137,6 +137,10 @@ impl<'a> Update<'a> {
             return Err(format!("spec.{problem}"));
         }
         if let Some(stored) = stored {
+            let asked = as_lease(&manifest)?.request().and_then(|text| text.parse().ok());
+            if let Some(pending) = asked.and_then(|asked| request::displaced_by(asked, stored)) {
+                return Err(request::still_pending(pending));
+            }
             keep_what_others_set(&mut manifest, stored);
             schema::validate(stored.kind, &manifest, Some(&stored.to_document()))?;
         }

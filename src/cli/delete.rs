@@ -2,13 +2,13 @@
 
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 
 use super::{
-    ConfigArg, names, output,
+    ConfigArg, fleet, names, output, request,
     wait::{Goal, WaitArgs},
 };
-use crate::store;
+use crate::{lease::Request, plan::Claim, store};
 
 /// Delete a lease, which wipes its host
 ///
@@ -29,8 +29,19 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let store = store::open(&args.config.load_without_secrets()?).await?;
+    let config = args.config.load_without_secrets()?;
+    let store = store::open(&config).await?;
     let lease = names::find(&*store, &args.name).await?;
+    if lease.request() == Some("adopt") && !lease.has_finalizer() {
+        let binding = fleet::index(&config, &*store, store.list().await?).binding(&lease);
+        if binding.entry.is_some() && !matches!(binding.claim, Claim::HeldByOther | Claim::Unreadable) {
+            bail!(
+                "deleting {} now would free its running host without a wipe: {}",
+                lease.key,
+                request::still_pending(Request::Adopt)
+            );
+        }
+    }
     store.delete(&lease.key).await.with_context(|| format!("cannot delete {}", lease.key))?;
     let outcome = if lease.meta.finalizers.is_empty() { "deleted" } else { "marked for deletion" };
     output::print(format_args!("{} {outcome}", lease.key))?;

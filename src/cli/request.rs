@@ -11,7 +11,7 @@ use super::{ConfigArg, conflict, fleet, names, output, selector};
 use crate::{
     config::Policy,
     fault::Reason,
-    lease::{Edit, Lease, Request},
+    lease::{Edit, Lease, REQUEST_ANNOTATION, Request},
     plan::{self, FleetIndex},
     store::{self, LeaseStore},
 };
@@ -89,9 +89,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             true => plan::objection(lease, &binding, &config.policy, args.value),
         }
     };
-    for (key, why) in leases.iter().filter_map(|lease| Some((&lease.key, objection(lease)?))) {
-        output::note(format_args!("warning: {key}: {} does not apply: {why}", args.value));
-    }
+    leases.retain(|lease| {
+        let Some(why) = objection(lease) else { return true };
+        output::note(format_args!("warning: {}: {} does not apply: {why}", lease.key, args.value));
+        // It is still written, so that `explain` tells of it, but never over one that would have applied.
+        displaced_by(args.value, lease).is_none()
+    });
 
     let mut outcomes = futures::stream::iter(leases)
         .map(async |lease| (lease.key.clone(), args.set(&*store, lease, picks).await))
@@ -108,6 +111,20 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
     Ok(code)
+}
+
+/// The pending request that `new` would replace. Losing an `adopt` or an `abandon` would have the host imaged or wiped.
+pub fn displaced_by(new: Request, lease: &Lease) -> Option<Request> {
+    let pending = lease.request()?.parse().ok().filter(|pending| *pending != new)?;
+    let has_lapsed = lease.is_deleted() && matches!(pending, Request::Adopt | Request::Restart | Request::Reprovision);
+    (!has_lapsed).then_some(pending)
+}
+
+pub fn still_pending(request: Request) -> String {
+    format!(
+        "the request {request} is still pending; let a daemon take it up, or withdraw it by applying the lease with \
+         {REQUEST_ANNOTATION}: \"\""
+    )
 }
 
 impl Args {
@@ -134,6 +151,9 @@ impl Args {
             let lease = if listed.is_some() { listed.take() } else { store.get(&key).await? };
             let lease = lease.filter(|lease| lease.meta.uid == uid && picks(lease));
             let lease = lease.context("it has changed, and is no longer the lease that was picked")?;
+            if let Some(pending) = displaced_by(self.value, &lease) {
+                bail!("{}", still_pending(pending));
+            }
             store.edit(&lease, &Edit::SetRequest(self.value)).await?;
             Ok("requested")
         })

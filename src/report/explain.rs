@@ -144,6 +144,13 @@ impl Case<'_> {
             return (cause, awaiting_daemon("takes up the change"));
         }
         match self.lease.request().filter(|_| reason != Reason::Paused) {
+            Some("adopt")
+                if matches!(reason, Reason::UnknownHost | Reason::HostConflict | Reason::RecordUnreadable) =>
+            {
+                let mut outlook = self.next(reason);
+                outlook.text += " The request `adopt` waits for that.";
+                (message, outlook)
+            }
             Some(request) => (message, awaiting_daemon(&format!("takes up the request \"{}\"", sanitize(request)))),
             None => (message, self.or_abandon(self.next(reason))),
         }
@@ -194,7 +201,7 @@ impl Case<'_> {
             Reason::AapUnreachable => self.retried().run(CHECK),
             Reason::BmcAuthFailed => next(format!(
                 "A changed password file is tried within seconds, and the same password at most twice in {}. Do not \
-                 try it yourself: one more rejected login can lock the account.",
+                 try it yourself: one more rejected login can lock the account. So can restarting the daemon, which tries twice more.",
                 spoken(retry.lockout_window)
             )),
             Reason::AapNotConfigured if !self.policy.aap_configured => {

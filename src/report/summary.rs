@@ -49,6 +49,8 @@ pub struct Summary<'a> {
     /// Whether the status has seen the current spec.
     pub current: bool,
     pub created: Timestamp,
+    #[serde(skip)]
+    pub unreadable: bool,
 }
 
 impl<'a> Summary<'a> {
@@ -76,6 +78,7 @@ impl<'a> Summary<'a> {
             access: access.map(|access| access.message.as_str()),
             current: observed == Some(lease.meta.generation),
             created: lease.meta.created,
+            unreadable: lease.unreadable.is_some(),
         }
     }
 
@@ -90,6 +93,7 @@ impl<'a> Summary<'a> {
     /// The phase and, where it adds to that, the reason.
     pub fn state(&self) -> String {
         match (self.phase, self.reason) {
+            _ if self.unreadable => "Unreadable".into(),
             (None, _) => "New".into(),
             (Some(phase), Some(reason)) if phase.to_string() != reason.to_string() => format!("{phase}: {reason}"),
             (Some(phase), _) => phase.to_string(),

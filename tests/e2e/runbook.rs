@@ -111,6 +111,9 @@ async fn clearing_an_unreadable_record_skips_no_wipe_unsaid() {
     Connection::open(rig.path("state/store.db")).unwrap().execute_batch(damage).unwrap();
     rig.cli(&["status"]).await.failure(0, "3 unreadable host records (node-0, node-1, node-2)");
 
+    let checked = rig.cli(&["check"]).await;
+    assert!(checked.code == Some(1) && checked.stdout.contains("host records: these cannot be read"), "{checked:#?}");
+
     let _daemon = rig.daemon();
     rig.delete("alive").await;
     rig.reason("alive", "RecordUnreadable").await;
@@ -133,4 +136,45 @@ async fn a_request_that_does_not_apply_is_warned_of_and_explained() {
     let explained = async || rig.cli(&["explain", "a"]).await.success().contains("is not being deleted").then_some(());
     eventually("explain to tell of the request", explained).await;
     assert_eq!(rig.cli(&["request", "restart", "a"]).await.stderr, "");
+}
+
+#[tokio::test]
+async fn a_pending_adoption_is_not_lost_to_a_later_command() {
+    let rig = Rig::start(Store::Embedded, 1).await;
+    let mut manifest = rig.manifest("a", 0);
+    rig.write("a.json", &json!([manifest, rig.manifest("unlisted", 7)]).to_string());
+    rig.cli(&["apply", "-f", "a.json", "--adopt"]).await.success();
+    rig.cli(&["request", "abandon", "a"]).await.failure(0, "does not apply");
+    rig.cli(&["delete", "a"]).await.failure(1, "without a wipe");
+    manifest["metadata"]["annotations"] = json!({"hostleased.io/request": "restart"});
+    rig.write("a.json", &manifest.to_string());
+    rig.cli(&["apply", "-f", "a.json"]).await.failure(2, "adopt is still pending");
+
+    let mut daemon = rig.daemon();
+    rig.ready("a").await;
+    rig.reason("unlisted", "UnknownHost").await;
+    assert!(rig.cli(&["explain", "unlisted"]).await.success().contains("`adopt` waits for that"));
+    rig.delete("unlisted").await;
+    daemon.stop().await;
+    assert!(rig.launched().is_empty());
+
+    rig.cli(&["request", "restart", "a"]).await.success();
+    rig.cli(&["request", "reprovision", "a"]).await.failure(1, "restart is still pending");
+}
+
+#[tokio::test]
+async fn a_damaged_lease_does_not_pass_for_a_new_one() {
+    let rig = Rig::start(Store::Embedded, 1).await;
+    rig.create("a", 0, json!({})).await;
+    Connection::open(rig.path("state/store.db")).unwrap().execute_batch("UPDATE objects SET body = '{'").unwrap();
+    let status = rig.cli(&["status"]).await;
+    status.failure(0, "1 lease: 1 unreadable.");
+    assert!(
+        status
+            .stdout
+            .split_whitespace()
+            .eq("NAMESPACE NAME HOST PHASE REASON POWER AGE NOTE default a - - - - - unreadable".split(' ')),
+        "{status:#?}"
+    );
+    assert!(rig.cli(&["check"]).await.stdout.contains("problem: leases: these cannot be read"));
 }

@@ -46,10 +46,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             let stored = stored::read(&config).await;
             let mut hosts = bmcs::check(&config, &stored.rejecting).await;
             warnings.extend(stored.warnings.into_iter().chain(duplicates::mark(&mut hosts)));
-            hosts
+            (hosts, stored.problems)
         };
-        let (hosts, store, aap) = futures::future::join3(hosts, store::check(&config), aap::check(&config)).await;
-        (hosts, store.into_iter().chain(aap).collect())
+        let ((hosts, unreadable), store, aap) =
+            futures::future::join3(hosts, store::check(&config), aap::check(&config)).await;
+        (hosts, store.into_iter().chain(unreadable).chain(aap).collect())
     };
     let report = CheckReport { offline: args.offline, hosts, services, warnings };
     match args.output {

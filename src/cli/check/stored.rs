@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::report::ServiceReport;
 use crate::{
     config::Config,
     fault::Reason,
@@ -13,6 +14,7 @@ pub struct Stored<'a> {
     /// The origins of the BMCs at which a running daemon has used up the logins that are safe.
     pub rejecting: HashSet<&'a str>,
     pub warnings: Vec<String>,
+    pub problems: Vec<ServiceReport>,
 }
 
 /// Finds nothing in a store that cannot be read, which the check of the store reports.
@@ -38,5 +40,21 @@ pub async fn read(config: &Config) -> Stored<'_> {
          previous_ids, or it may pass for free: {}",
         unlisted.join(", ")
     );
-    Stored { rejecting, warnings: Vec::from_iter((!unlisted.is_empty()).then_some(warning)) }
+    let bad_leases = leases.iter().filter(|lease| lease.unreadable.is_some()).map(|lease| lease.key.to_string());
+    let bad_records = records.iter().filter(|record| record.unreadable).map(|record| record.host.clone());
+    let problems = [
+        unreadable("leases", None, bad_leases),
+        unreadable("host records", Some(Reason::RecordUnreadable), bad_records),
+    ];
+    Stored {
+        rejecting,
+        warnings: Vec::from_iter((!unlisted.is_empty()).then_some(warning)),
+        problems: problems.into_iter().flatten().collect(),
+    }
+}
+
+fn unreadable(what: &str, problem: Option<Reason>, names: impl Iterator<Item = String>) -> Option<ServiceReport> {
+    let names = names.collect::<Vec<_>>().join(", ");
+    let message = format!("these cannot be read, and `hostleased status` says what to do: {names}");
+    (!names.is_empty()).then(|| ServiceReport { name: what.into(), ok: false, problem, message })
 }

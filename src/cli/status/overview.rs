@@ -57,7 +57,7 @@ pub struct Overview<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gone: Vec<String>,
     guard_tripped: bool,
-    /// Left unwiped by a lease that is gone.
+    /// Left unwiped by a lease that is gone, under the id that it used. A lease that adopts the host needs that id.
     dirty_hosts: Vec<&'a str>,
     unreadable_records: Vec<&'a str>,
     daemon_running: Option<bool>,
@@ -79,7 +79,7 @@ impl<'a> Overview<'a> {
             leases: index.leases().filter(|lease| picks(lease)).map(|lease| summary(lease)).collect(),
             gone: Vec::new(),
             guard_tripped: contents.guard_tripped,
-            dirty_hosts: dirty.map(id).collect(),
+            dirty_hosts: dirty.map(|record| record.host.as_str()).collect(),
             unreadable_records: index.records().filter(|record| record.unreadable).map(id).collect(),
             daemon_running: contents.daemon_running,
             stored: index.leases().count(),
@@ -103,7 +103,7 @@ impl<'a> Overview<'a> {
                     (lease.phase.map_or("", Into::into), tone),
                     (lease.reason.map_or("", Into::into), tone),
                     (lease.power().unwrap_or_default(), Tone::Plain),
-                    (&span(lease.created, now), Tone::Plain),
+                    (&if lease.unreadable { String::new() } else { span(lease.created, now) }, Tone::Plain),
                     (self.note(lease), tone),
                     (lease.access.unwrap_or_default(), Tone::Plain),
                 ]
@@ -119,6 +119,7 @@ impl<'a> Overview<'a> {
         let (policy, stored) = (&self.config.policy, self.index.lease(&LeaseKey::new(lease.namespace, lease.name)));
         let ownership = stored.map(|lease| plan::ownership(lease, &self.index.binding(lease), policy));
         match lease.health {
+            _ if lease.unreadable => "unreadable",
             _ if lease.host_class != policy.host_class && !lease.host_class.is_empty() => "other-class",
             _ if ownership == Some(Ownership::OtherShard) => "other-shard",
             _ if lease.reason.is_some() && !lease.current => "outdated",
@@ -164,9 +165,11 @@ impl<'a> Overview<'a> {
 
     fn totals(&self) -> String {
         let by_phase = Phase::iter().map(Some).chain([None]).filter_map(|phase| {
-            let count = self.leases.iter().filter(|lease| lease.phase == phase).count();
+            let count = self.leases.iter().filter(|lease| lease.phase == phase && !lease.unreadable).count();
             (count > 0).then(|| format!("{count} {}", phase.map_or("new", Into::into)))
         });
+        let unreadable = self.leases.iter().filter(|lease| lease.unreadable).count();
+        let by_phase = by_phase.chain((unreadable > 0).then(|| format!("{unreadable} unreadable")));
         let (by_phase, stored) = (by_phase.collect::<Vec<_>>().join(", "), counted(self.stored, "lease"));
         match self.leases.len() {
             _ if self.stored == 0 => "There are no leases.".into(),
