@@ -150,5 +150,5 @@ fn a_file_that_would_fill_the_memory_is_refused_unparsed() {
     assert_refused(read("hosts.csv", &commas, ""), &["line 1", "limit of 1 MiB"]);
     assert_refused(read("hosts.csv", &format!("id,address\n{commas}"), ""), &["line 2", "limit of 1 MiB"]);
     assert_refused(read("hosts.csv", &format!("id,address{}", &commas[..30_000]), ""), &["limit of 20000 columns"]);
-    assert_refused(read("hosts.toml", &format!("hosts = [{}]", "{},".repeat(1_000_000)), ""), &["limit of", "as CSV"]);
+    assert_refused(read("hosts.toml", &"{".repeat(1_100_000), ""), &["limit of", "as CSV"]);
 }
