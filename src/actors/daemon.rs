@@ -38,7 +38,7 @@ impl Daemon {
         bmcs.reconfigure(&config.hosts, config.policy.retry).await;
         let settings = Settings { policy: config.policy.clone(), hosts: config.hosts.clone(), rechecks: 0 };
         let services = Rc::new(Services {
-            store: store::open_or_create(&config).await?,
+            store: store::open_with(&config, store::IfAbsent::Create).await?,
             bmcs,
             aap: RefCell::new(aap_client(&config)?),
             clock: jiff::Timestamp::now,

@@ -82,12 +82,8 @@ fn immutable(schema: &mut Schema) {
     schema.insert("x-kubernetes-validations".into(), json!([rule]));
 }
 
-fn one_of(schema: &mut Schema, values: Value) {
-    schema.insert("enum".into(), values);
-}
-
 fn run_strategy(schema: &mut Schema) {
-    one_of(schema, json!(["Always", "Halted"]));
+    schema.insert("enum".into(), json!(["Always", "Halted"]));
 }
 
 fn job_types(schema: &mut Schema, types: Value) {

@@ -21,7 +21,11 @@ use tokio::{
 };
 
 use self::format::Scope;
-pub use self::{embedded::FILE_NAME, kubernetes::client_settings, state_dir::StateDir};
+pub use self::{
+    embedded::{FILE_NAME, IfAbsent},
+    kubernetes::client_settings,
+    state_dir::StateDir,
+};
 use crate::{
     config::Config,
     fault::Reason,
@@ -34,24 +38,15 @@ pub const DEFAULT_NAMESPACE: &str = "default";
 /// Opens the store that `config` selects. It does not need the API server to be up, and it creates nothing: an embedded
 /// store reads as empty until its first write.
 pub async fn open(config: &Config) -> StoreResult<Arc<dyn LeaseStore>> {
+    open_with(config, IfAbsent::Leave).await
+}
+
+/// As [`open`], but the daemon should learn at its start whether it can make its file.
+pub async fn open_with(config: &Config, if_absent: IfAbsent) -> StoreResult<Arc<dyn LeaseStore>> {
     Ok(match &config.kubernetes {
         Some(settings) => Arc::new(kubernetes::KubernetesStore::open(settings, Scope::of(config)).await?),
-        None => Arc::new(open_embedded(config).await?),
+        None => Arc::new(embedded::EmbeddedStore::open(&config.state_dir, Scope::of(config), if_absent).await?),
     })
-}
-
-/// As [`open`], for the daemon, which should learn at its start whether it can make its file.
-pub async fn open_or_create(config: &Config) -> StoreResult<Arc<dyn LeaseStore>> {
-    if config.kubernetes.is_some() {
-        return open(config).await;
-    }
-    let store = open_embedded(config).await?;
-    store.create().await?;
-    Ok(Arc::new(store))
-}
-
-async fn open_embedded(config: &Config) -> StoreResult<embedded::EmbeddedStore> {
-    embedded::EmbeddedStore::open(&config.state_dir, Kind::default(), Scope::of(config)).await
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

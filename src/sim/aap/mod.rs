@@ -5,6 +5,8 @@ mod bodies;
 mod jobs;
 mod options;
 mod server;
+#[cfg(test)]
+mod tests;
 
 use std::{io, sync::Arc};
 
@@ -175,25 +177,6 @@ impl Aap {
     /// Ends an active job with success, unless [`Self::fail_next`] chose it.
     pub fn finish(&self, id: u64) {
         self.simulator.state().jobs.finish(id);
-    }
-
-    /// Sets what a job's playbook has left with `set_stats`. A workflow's go to its step.
-    pub fn set_artifacts(&self, id: u64, artifacts: serde_json::Value) {
-        self.simulator.state().jobs.edit_run(id, |entry| entry.artifacts = artifacts);
-    }
-
-    /// Like [`Self::finish`], having done only `work`.
-    pub fn finish_with(&self, id: u64, work: Work) {
-        let jobs = &mut self.simulator.state().jobs;
-        jobs.edit_run(id, |entry| entry.work = work);
-        jobs.finish(id);
-    }
-
-    /// Fails a job, and calls it successful all the same. A workflow's step stays failed, as behind a failure branch.
-    pub fn fail_and_recover(&self, id: u64, failure: Failure) {
-        let jobs = &mut self.simulator.state().jobs;
-        jobs.fail(id, failure);
-        jobs.edit(id, |entry| (entry.job.status, entry.explanation) = (Status::Successful, String::new()));
     }
 
     pub fn fail(&self, id: u64, failure: Failure) {

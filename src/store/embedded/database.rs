@@ -57,15 +57,11 @@ pub struct Database {
 
 impl Database {
     /// Refuses a damaged file at once. A missing one reads as empty, and the first write creates it.
-    pub async fn open(folder: &Path) -> StoreResult<Self> {
+    pub async fn open(folder: &Path, if_absent: IfAbsent) -> StoreResult<Self> {
         let path = Arc::new(folder.join(file::NAME));
         let database = Self { path, connection: Arc::default(), written: watch::Sender::new(()) };
-        database.read(|_| Ok(())).await?;
+        database.run(if_absent, |_| Ok(())).await?;
         Ok(database)
-    }
-
-    pub async fn create(&self) -> StoreResult<()> {
-        self.run(IfAbsent::Create, |_| Ok(())).await
     }
 
     pub async fn read<T: Send + 'static>(
@@ -99,7 +95,7 @@ impl Database {
         let (path, connection, waiting) = (self.path.clone(), self.connection.clone(), Arc::new(()));
         let caller = Arc::downgrade(&waiting);
         // Calls queue off the async thread, so that they run back to back however busy it is.
-        let call = off_thread(&self.path, move || {
+        let call = tokio::task::spawn_blocking(move || {
             let mut connection = connection.lock();
             caller.upgrade().ok_or_else(|| StoreError::Unavailable("its caller has given up".into()))?;
             match *connection {
@@ -112,26 +108,25 @@ impl Database {
             }
         });
         let late = |_| StoreError::Unavailable(format!("{} did not answer within {DEADLINE:?}", self.path.display()));
-        tokio::time::timeout(DEADLINE, call).await.map_err(late)?
+        let outcome = tokio::time::timeout(DEADLINE, call).await.map_err(late)?;
+        outcome.map_err(|error| unavailable(&self.path, error))?.map_err(|error| classify(&self.path, error))
     }
 }
 
-async fn off_thread<T: Send + 'static>(
-    path: &Path,
-    work: impl FnOnce() -> Result<T, DatabaseError> + Send + 'static,
-) -> StoreResult<T> {
-    let unavailable = |error: &dyn std::error::Error| StoreError::Unavailable(format!("{}: {error}", path.display()));
-    let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.map_err(|error| unavailable(&error))?.map_err(|error| match error {
-        DatabaseError::Store(error) => error,
-        DatabaseError::Sqlite(error) => match error.sqlite_error_code() {
-            Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
-                file::unusable(path, &error)
-            }
-            Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => file::damaged(path, &error.to_string()),
-            _ => unavailable(&error),
-        },
-    })
+fn classify(path: &Path, error: DatabaseError) -> StoreError {
+    let error = match error {
+        DatabaseError::Store(error) => return error,
+        DatabaseError::Sqlite(error) => error,
+    };
+    match error.sqlite_error_code() {
+        Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => file::unusable(path, &error),
+        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => file::damaged(path, &error.to_string()),
+        _ => unavailable(path, error),
+    }
+}
+
+fn unavailable(path: &Path, cause: impl std::fmt::Display) -> StoreError {
+    StoreError::Unavailable(format!("{}: {cause}", path.display()))
 }
 
 fn commit<T>(

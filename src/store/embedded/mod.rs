@@ -22,7 +22,7 @@ use tokio::{
 };
 
 use self::database::{Database, Key, Row};
-pub use self::file::NAME as FILE_NAME;
+pub use self::file::{IfAbsent, NAME as FILE_NAME};
 use super::{
     Change, Event, LeaderState, LeaseStore, Presence, Snapshot, StoreError, StoreResult,
     format::{self, Scope},
@@ -49,14 +49,10 @@ fn record_key(host: &str) -> Key {
 }
 
 impl EmbeddedStore {
-    pub async fn open(state_dir: &Path, kind: Kind, scope: Scope) -> StoreResult<Self> {
+    pub async fn open(state_dir: &Path, scope: Scope, if_absent: IfAbsent) -> StoreResult<Self> {
         let guard_key = Key { collection: "guards".into(), namespace: String::new(), name: scope.guard_name() };
-        Ok(Self { database: Database::open(state_dir).await?, kind, guard_key, state_dir: state_dir.into(), scope })
-    }
-
-    /// Makes the file, if there is none yet.
-    pub async fn create(&self) -> StoreResult<()> {
-        self.database.create().await
+        let database = Database::open(state_dir, if_absent).await?;
+        Ok(Self { database, kind: Kind::default(), guard_key, state_dir: state_dir.into(), scope })
     }
 
     /// `None` for the other kind's leases and other shards' guards.

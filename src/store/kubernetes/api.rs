@@ -10,10 +10,10 @@ use kube::{
     Resource as _,
     api::{ApiResource, DynamicObject, GetParams, GroupVersionKind, Patch, PatchParams, PostParams},
     client::Body,
-    core::{Request, request},
+    core::{Request, Status, request},
 };
 use rustls::CertificateError::{Expired, ExpiredContext, NotValidForName, NotValidForNameContext};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
@@ -119,96 +119,65 @@ impl Call {
 }
 
 /// Why a call failed, with the cases that only a list or a watch tells apart.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum CallError {
     /// The server cannot continue from the version that we gave.
+    #[error("the API server lost our place in a list")]
     LostPlace,
+    #[error("the API server's reply is larger than the limit of 32 MiB")]
     TooLarge,
     /// The server asks us to wait this long.
+    #[error("{}", StoreError::Throttled)]
     Throttled(Duration),
-    Store(StoreError),
-}
-
-impl From<StoreError> for CallError {
-    fn from(error: StoreError) -> Self {
-        Self::Store(error)
-    }
+    #[error(transparent)]
+    Store(#[from] StoreError),
 }
 
 impl From<CallError> for StoreError {
     fn from(error: CallError) -> Self {
         match error {
-            CallError::LostPlace => Self::Unavailable("the API server lost our place in a list".into()),
-            CallError::TooLarge => {
-                Self::Unavailable("the API server's reply is larger than the limit of 32 MiB".into())
-            }
             CallError::Throttled(_) => Self::Throttled,
             CallError::Store(error) => error,
+            other => Self::Unavailable(other.to_string()),
         }
     }
 }
 
-/// The API server's `Status` object.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct ErrorStatus {
-    code: u16,
-    message: String,
-    details: Details,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Details {
-    kind: String,
-    name: String,
-    causes: Vec<Cause>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Cause {
-    reason: String,
-}
-
-impl ErrorStatus {
-    pub fn classify(self, resource: Resource, remedy: &str) -> CallError {
-        let Self { code, message, details } = self;
-        let message = sanitize(&message);
-        if code == 410 || details.causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge") {
-            return CallError::LostPlace;
-        }
-        CallError::Store(match (code, resource) {
-            (404, _) if details.kind == "namespaces" => StoreError::Refused(format!(
-                "the namespace {0} does not exist: create it with `kubectl create namespace {0}`",
-                sanitize(&details.name)
-            )),
-            // Only the API server's own word about this object may pass for its absence.
-            (404, _) if !details.name.is_empty() => StoreError::NotFound,
-            (404, Resource::Leases(kind)) => StoreError::Refused(format!(
-                "the cluster has no CRD for {kind}: install it with `hostleased crd --kind {kind} | kubectl apply -f -`"
-            )),
-            (409, _) => StoreError::Conflict,
-            (401, _) => {
-                StoreError::Refused("the API server rejected our credentials: renew them in the kubeconfig".into())
-            }
-            (403, _) if message.contains(" quota: ") => StoreError::Refused(format!(
-                "a ResourceQuota allows no more ({message}): raise it; `kubectl describe resourcequota -A` shows it"
-            )),
-            // Admission gives causes or names itself; authorization does neither.
-            (403, _) if details.causes.is_empty() && !message.contains("admission webhook") => {
-                StoreError::Refused(format!("a permission is missing ({message}): {remedy}"))
-            }
-            // Server-side apply gives this mistake the code of an outage.
-            (500, _) if message.contains("field not declared in schema") => {
-                StoreError::Refused(format!("the cluster's CRD lacks a field ({message}): take it out of the lease"))
-            }
-            (400..500, _) if !matches!(code, 408 | 429) => {
-                StoreError::Refused(format!("the API server refused it with HTTP {code}: {message}"))
-            }
-            _ => StoreError::Unavailable(format!("the API server answered HTTP {code}: {message}")),
-        })
+/// What the API server's `Status` object means for a call about `resource`.
+pub fn classify(status: Status, resource: Resource, remedy: &str) -> CallError {
+    let (code, message) = (status.code, sanitize(&status.message));
+    let (kind, name, causes) = status.details.map(|about| (about.kind, about.name, about.causes)).unwrap_or_default();
+    if code == 410 || causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge") {
+        return CallError::LostPlace;
     }
+    CallError::Store(match (code, resource) {
+        (404, _) if kind == "namespaces" => StoreError::Refused(format!(
+            "the namespace {0} does not exist: create it with `kubectl create namespace {0}`",
+            sanitize(&name)
+        )),
+        // Only the API server's own word about this object may pass for its absence.
+        (404, _) if !name.is_empty() => StoreError::NotFound,
+        (404, Resource::Leases(kind)) => StoreError::Refused(format!(
+            "the cluster has no CRD for {kind}: install it with `hostleased crd --kind {kind} | kubectl apply -f -`"
+        )),
+        (409, _) => StoreError::Conflict,
+        (401, _) => StoreError::Refused("the API server rejected our credentials: renew them in the kubeconfig".into()),
+        (403, _) if message.contains(" quota: ") => StoreError::Refused(format!(
+            "a ResourceQuota allows no more ({message}): raise it; `kubectl describe resourcequota -A` shows it"
+        )),
+        // Admission gives causes or names itself; authorization does neither.
+        (403, _) if causes.is_empty() && !message.contains("admission webhook") => {
+            StoreError::Refused(format!("a permission is missing ({message}): {remedy}"))
+        }
+        // Server-side apply gives this mistake the code of an outage.
+        (500, _) if message.contains("field not declared in schema") => {
+            StoreError::Refused(format!("the cluster's CRD lacks a field ({message}): take it out of the lease"))
+        }
+        (400..500, _) if !matches!(code, 408 | 429) => {
+            StoreError::Refused(format!("the API server refused it with HTTP {code}: {message}"))
+        }
+        _ => StoreError::Unavailable(format!("the API server answered HTTP {code}: {message}")),
+    })
 }
 
 /// A client with a connection pool of its own.
@@ -258,7 +227,7 @@ impl Api {
             _ => {}
         }
         let status = serde_json::from_slice(&read(reply.into_body()).await?).unwrap_or_default();
-        Err(ErrorStatus { code, ..status }.classify(call.resource, call.remedy))
+        Err(classify(Status { code, ..status }, call.resource, call.remedy))
     }
 }
 

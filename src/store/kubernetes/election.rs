@@ -10,6 +10,7 @@ use tokio::{
 };
 
 use super::{
+    KubernetesStore,
     api::{self, Api, Collection},
     watcher::Metadata,
 };
@@ -81,22 +82,14 @@ pub struct Election<'a> {
 }
 
 impl<'a> Election<'a> {
-    pub fn new(
-        api: &'a Api,
-        leases: Collection<'a>,
-        name: String,
-        duration: Duration,
-        identity: &'a str,
-        state: watch::Sender<LeaderState>,
-    ) -> Self {
-        let process = uuid::Uuid::new_v4().to_string();
+    pub fn new(store: &'a KubernetesStore, identity: &'a str, state: watch::Sender<LeaderState>) -> Self {
         Self {
-            api,
-            leases,
-            name,
-            duration,
+            api: &store.election_api,
+            leases: store.elections(),
+            name: store.scope.election_name(),
+            duration: store.settings.lease_duration,
             identity,
-            process,
+            process: uuid::Uuid::new_v4().to_string(),
             state,
             term: 0,
             held: None,
@@ -178,17 +171,13 @@ impl<'a> Election<'a> {
             if same_identity && self.other_leader.is_none() {
                 tracing::error!("another daemon has our identity: delete the file `identity` in one's state_dir");
             }
-            if self
-                .other_leader
-                .as_ref()
-                .is_none_or(|other_leader| other_leader.version != record.metadata.resource_version)
-            {
+            if self.other_leader.as_ref().is_none_or(|other| other.version != record.metadata.resource_version) {
                 let claimed = Duration::from_secs(record.spec.lease_duration_seconds.into());
                 let expires = Instant::now() + if claimed.is_zero() { self.duration } else { claimed };
                 self.other_leader = Some(OtherLeader { version: record.metadata.resource_version.clone(), expires });
             }
         }
-        self.other_leader.as_ref().is_some_and(|other_leader| Instant::now() < other_leader.expires)
+        self.other_leader.as_ref().is_some_and(|other| Instant::now() < other.expires)
     }
 
     async fn claim(&self, record: Option<LeaderRecord>, renewing: bool) -> StoreResult<LeaderRecord> {

@@ -73,15 +73,17 @@ impl KubernetesStore {
         Resource::ConfigMaps.within(&self.settings.home_namespace)
     }
 
+    fn elections(&self) -> Collection<'_> {
+        Resource::Elections.within(&self.settings.home_namespace)
+    }
+
     /// Records come first, so a holder that is missing from the leases is really gone.
     async fn list_all(&self) -> StoreResult<(Snapshot, Watcher, Vec<Watcher>)> {
         let mut snapshot = Snapshot::default();
         let guard_name = self.scope.guard_name();
-        let mut config_maps =
-            Watcher::new(&self.api, self.config_maps(), Some(config_map::SELECTOR), &self.broken_watches);
+        let mut config_maps = Watcher::new(self, self.config_maps(), Some(config_map::SELECTOR));
         config_maps.list(|map| snapshot.extend(config_map::change(Update::Stored(map), &guard_name))).await?;
-        let mut leases: Vec<_> =
-            self.watched().map(|collection| Watcher::new(&self.api, collection, None, &self.broken_watches)).collect();
+        let mut leases: Vec<_> = self.watched().map(|collection| Watcher::new(self, collection, None)).collect();
         for watcher in &mut leases {
             watcher.list(|lease| snapshot.leases.push(lease)).await?;
         }
@@ -141,9 +143,8 @@ impl LeaseStore for KubernetesStore {
     async fn write_status(&self, lease: &Lease, status: &Status) -> StoreResult<Lease> {
         let LeaseKey { namespace, name } = &lease.key;
         let (options, patch) = (PatchParams::default(), Patch::Merge(lease.status_patch(status)));
-        self.api
-            .send(self.leases(namespace).call(|request| request.patch_subresource("status", name, &options, &patch)))
-            .await
+        let call = self.leases(namespace).call(|request| request.patch_subresource("status", name, &options, &patch));
+        self.api.send(call).await
     }
 
     async fn edit(&self, lease: &Lease, edit: &Edit) -> StoreResult<Lease> {
@@ -154,12 +155,9 @@ impl LeaseStore for KubernetesStore {
     async fn apply(&self, manifest: &Value) -> StoreResult<Lease> {
         let metadata = &manifest["metadata"];
         let name = metadata["name"].as_str().unwrap_or_default();
-        let call = self
-            .leases(metadata["namespace"].as_str().unwrap_or(DEFAULT_NAMESPACE))
-            .call(|request| {
-                request.patch(name, &PatchParams::apply("hostleased-apply").force(), &Patch::Apply(manifest))
-            })
-            .remedy(PERSON_REMEDY);
+        let leases = self.leases(metadata["namespace"].as_str().unwrap_or(DEFAULT_NAMESPACE));
+        let options = PatchParams::apply("hostleased-apply").force();
+        let call = leases.call(|request| request.patch(name, &options, &Patch::Apply(manifest))).remedy(PERSON_REMEDY);
         // Our own words name a misspelt field better than the server's.
         let mut checked = manifest.clone();
         json_patch::merge(&mut checked, &json!({"metadata": {"namespace": DEFAULT_NAMESPACE}}));
@@ -224,14 +222,11 @@ impl LeaseStore for KubernetesStore {
     }
 
     async fn run_election(&self, identity: &str, state: watch::Sender<LeaderState>, stop: oneshot::Receiver<()>) {
-        let leases = Resource::Elections.within(&self.settings.home_namespace);
-        let (name, duration) = (self.scope.election_name(), self.settings.lease_duration);
-        Election::new(&self.election_api, leases, name, duration, identity, state).run(stop).await;
+        Election::new(self, identity, state).run(stop).await;
     }
 
     async fn daemon_presence(&self) -> Presence {
-        let leases = Resource::Elections.within(&self.settings.home_namespace);
-        election::presence(&self.api, leases, &self.scope.election_name()).await.unwrap_or(Presence::Unknown)
+        election::presence(&self.api, self.elections(), &self.scope.election_name()).await.unwrap_or(Presence::Unknown)
     }
 
     async fn problems(&self) -> Vec<String> {

@@ -29,8 +29,7 @@ impl KubernetesStore {
         if !problems.is_empty() {
             return Ok(problems);
         }
-        let home = Resource::Elections.within(&self.settings.home_namespace);
-        let mut probes = vec![dry_run(home, json!({"metadata": {"generateName": "check-"}}))];
+        let mut probes = vec![dry_run(self.elections(), json!({"metadata": {"generateName": "check-"}}))];
         probes.extend(
             self.watched().take(1).map(|leases| leases.call(|request| request.list(&ListParams::default().limit(1)))),
         );
@@ -53,10 +52,9 @@ impl KubernetesStore {
 
     fn permissions(&self) -> Vec<Permission<'_>> {
         let permission = |collection, subresource, verbs| Permission { collection, subresource, verbs };
-        let home = &self.settings.home_namespace;
         let mut permissions = vec![
-            permission(Resource::Elections.within(home), "", &["get", "create", "patch"]),
-            permission(Resource::ConfigMaps.within(home), "", &["get", "list", "watch", "create", "patch", "delete"]),
+            permission(self.elections(), "", &["get", "create", "patch"]),
+            permission(self.config_maps(), "", &["get", "list", "watch", "create", "patch", "delete"]),
         ];
         for leases in self.watched() {
             permissions.push(permission(leases, "", &["get", "list", "watch", "patch"]));

@@ -17,7 +17,10 @@ use tokio::{
 };
 use tokio_util::codec::{Decoder, LinesCodec};
 
-use super::api::{self, Api, Call, CallError, Collection, ErrorStatus, Resource};
+use super::{
+    KubernetesStore,
+    api::{self, Api, Call, CallError, Collection, Resource},
+};
 use crate::{
     config::RetryPolicy,
     lease::Version,
@@ -116,25 +119,10 @@ impl Drop for Outage {
 }
 
 impl Watcher {
-    pub fn new(
-        api: &Api,
-        collection: Collection,
-        selector: Option<&'static str>,
-        broken_watches: &watch::Sender<usize>,
-    ) -> Self {
-        let Collection { resource, namespace } = collection;
-        let namespace = namespace.map(str::to_owned);
-        Self {
-            api: api.clone(),
-            resource,
-            namespace,
-            selector,
-            version: 0,
-            watch: None,
-            failures: 0,
-            broken_watches: broken_watches.clone(),
-            outage: None,
-        }
+    pub fn new(store: &KubernetesStore, collection: Collection, selector: Option<&'static str>) -> Self {
+        let (api, broken_watches) = (store.api.clone(), store.broken_watches.clone());
+        let (resource, namespace) = (collection.resource, collection.namespace.map(str::to_owned));
+        Self { api, resource, namespace, selector, version: 0, watch: None, failures: 0, broken_watches, outage: None }
     }
 
     fn collection(&self) -> Collection<'_> {
@@ -194,7 +182,6 @@ impl Watcher {
                 Ok(None) => {}
                 Err(CallError::LostPlace) => return None,
                 Err(error) => {
-                    let error = StoreError::from(error);
                     let went_silent = self.watch.take().is_some_and(|watch| watch.opened.elapsed() > WATCH_TIME);
                     self.failures = self.failures.saturating_add(1);
                     // One dropped connection is routine.
@@ -226,7 +213,7 @@ impl Watcher {
         };
         let event: WatchEvent = serde_json::from_str(&line).map_err(|error| api::unreadable(&error))?;
         let update = match event.r#type {
-            "ERROR" => return Err(parse::<ErrorStatus>(event.object)?.classify(self.resource, api::RBAC_REMEDY)),
+            "ERROR" => return Err(api::classify(parse(event.object)?, self.resource, api::RBAC_REMEDY)),
             "BOOKMARK" => {
                 self.version = parse::<Bookmark>(event.object)?.metadata.version();
                 return Ok(None);
@@ -253,12 +240,8 @@ impl Watcher {
         let options = WatchParams { label_selector: self.selector.map(Into::into), ..WatchParams::default() };
         let options = options.timeout(time.as_secs() as u32);
         let call = self.collection().call(|request| request.watch(&options, &self.version.to_string()));
-        Ok(WatchStream {
-            body: self.api.open(call).await?.into_body(),
-            unread: BytesMut::new(),
-            opened: Instant::now(),
-            time,
-        })
+        let body = self.api.open(call).await?.into_body();
+        Ok(WatchStream { body, unread: BytesMut::new(), opened: Instant::now(), time })
     }
 }
 

@@ -59,7 +59,7 @@ impl Place {
 }
 
 async fn open_folder(folder: &Path, shard: Option<&str>) -> StoreResult<Store> {
-    Ok(Arc::new(EmbeddedStore::open(folder, Kind::HostLease, Scope::new("redfish", shard)).await?))
+    Ok(Arc::new(EmbeddedStore::open(folder, Scope::new("redfish", shard), super::IfAbsent::Leave).await?))
 }
 
 async fn open_cluster(settings: &config::Kubernetes, shard: Option<&str>) -> Store {
