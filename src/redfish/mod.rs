@@ -26,4 +26,3 @@ mod tls;
 mod transport;
 
 pub use self::client::Client;
-pub use crate::bmc::{Bmcs, Inspection};
