@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::kubeconfig;
 use crate::{
     store::{StoreError, StoreResult},
-    text::cause_chain,
+    text::{cause_chain, sanitize},
 };
 
 const REREAD_INTERVAL: Duration = Duration::from_secs(2);
@@ -89,7 +89,16 @@ fn inputs(settings: &kube::Config) -> Value {
 
 /// It may run a plugin.
 async fn build(settings: kube::Config) -> StoreResult<kube::Client> {
-    kubeconfig::off_thread(|| kube::Client::try_from(settings).map_err(|error| unusable_credentials(&error))).await
+    let plugin = json!(settings.auth_info.exec);
+    let explain = move |error| match error {
+        kube::Error::Auth(AuthError::AuthExecStart(cause)) => StoreError::Refused(sanitize(&format!(
+            "cannot run the kubeconfig's plugin {}: {cause}. {}",
+            plugin["command"],
+            plugin["installHint"].as_str().unwrap_or("Install it, or give its full path."),
+        ))),
+        other => unusable_credentials(&other),
+    };
+    kubeconfig::off_thread(|| kube::Client::try_from(settings).map_err(explain)).await
 }
 
 pub fn unusable_credentials(error: &kube::Error) -> StoreError {

@@ -3,9 +3,10 @@
 use std::{fs, path::Path};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use http::Uri;
+use http::{HeaderValue, Uri};
 use kube::config::{AuthInfo, Cluster, Kubeconfig, KubeconfigError};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
+use secrecy::ExposeSecret;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -21,7 +22,8 @@ pub async fn settings(path: Option<&Path>) -> StoreResult<kube::Config> {
 }
 
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> StoreResult<T> + Send + 'static) -> StoreResult<T> {
-    let failed = |_| StoreError::Refused("cannot read the kubeconfig; check kubernetes.kubeconfig".into());
+    let failed =
+        |_| StoreError::Refused("cannot use the kubeconfig; check it, and any token that its plugin prints".into());
     tokio::task::spawn_blocking(work).await.map_err(failed)?
 }
 
@@ -47,6 +49,7 @@ fn read(path: Option<&Path>) -> StoreResult<kube::Config> {
         })?,
     };
     read_token_file(&mut settings.auth_info).map_err(unusable)?;
+    check_token(&mut settings.auth_info).map_err(unusable)?;
     // A repeated write could land after the decision behind it is out of date.
     settings.default_retry = false;
     Ok(settings)
@@ -136,6 +139,21 @@ fn read_token_file(user: &mut AuthInfo) -> Result<(), String> {
         _ if user.token.is_some() => {}
         Ok(_) => return Err(format!("its tokenFile {} is empty; put the token in it", sanitize(&file))),
         Err(error) => return Err(unreadable("tokenFile", &file, &error)),
+    }
+    Ok(())
+}
+
+/// kube panics on a token that cannot be a header's value.
+fn check_token(user: &mut AuthInfo) -> Result<(), String> {
+    user.token = user.token.take().map(|token| token.expose_secret().trim().into());
+    let of_provider = user
+        .auth_provider
+        .iter()
+        .flat_map(|provider| ["id-token", "access-token"].map(|name| provider.config.get(name)));
+    let mut tokens =
+        of_provider.flatten().map(String::as_str).chain(user.token.iter().map(|token| token.expose_secret()));
+    if tokens.any(|token| HeaderValue::from_str(token).is_err()) {
+        return Err("its token has a line break or a control character in it; put the token on one line".into());
     }
     Ok(())
 }

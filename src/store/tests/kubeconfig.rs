@@ -73,6 +73,7 @@ async fn the_forms_that_kubectl_takes_work() {
         (json!({"server": cluster.url.replace("https://", ""), "insecure-skip-tls-verify": true}), user.clone()),
         (entry(cluster), json!({"token": cluster.admin_token, "username": "", "password": "", "client-key": ""})),
         (entry(cluster), json!({"token": cluster.admin_token, "tokenFile": "missing"})),
+        (entry(cluster), json!({"token": format!("{}\n", cluster.admin_token)})),
         (entry(cluster), json!({"exec": plugin})),
     ] {
         let store = Kubeconfig::new(entry.clone(), user.clone()).open().await.unwrap();
@@ -157,12 +158,19 @@ async fn a_certificate_that_cannot_be_trusted_gets_its_remedy() {
 #[tokio::test]
 async fn a_bad_kubeconfig_gets_its_remedy_and_is_not_quoted() {
     let plugin = |script| json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script]}});
+    let missing = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "/nonexistent/login", "installHint": "Get it"});
     for (mut entry, user, words) in [
         (json!({"server": null}), json!({}), "kubectl config set-cluster"),
         (json!({"proxy-url": "ftp://me:hunter2@127.0.0.1"}), json!({}), "must be a URL that starts with http://"),
         (json!({"proxy-url": "socks5://me:hunter2@127.0.0.1"}), json!({}), "use an HTTP proxy"),
         (json!({"certificate-authority-data": "aHVudGVyMg=="}), json!({}), "kube-root-ca.crt"),
         (json!({}), json!({"tokenFile": "missing"}), "cannot read its tokenFile"),
+        (json!({}), json!({"token": "hunter2\nhunter2"}), "put the token on one line"),
+        (
+            json!({}),
+            json!({"exec": missing}),
+            r#"plugin "/nonexistent/login": No such file or directory (os error 2). Get it"#,
+        ),
         (json!({}), plugin("echo hunter2; exit 3"), "plugin failed with exit status: 3"),
         (json!({}), plugin("echo [hunter2"), "printed no ExecCredential"),
     ] {
