@@ -186,10 +186,14 @@ impl FleetIndex {
             return;
         }
         let records = hosts.iter().filter_map(|host| self.records.get(host));
-        let unlisted = records.filter(|record| record.holder.host_class == self.policy.host_class).map(|record| {
-            let holder = self.leases.get(&record.holder.key()).map(|entry| &entry.lease);
-            let entry = holder.and_then(|lease| Previous::of(lease).operation().ok()?).map(|op| op.claim.checked_entry);
-            Unlisted { id: &record.host, identity: record.identity.as_ref(), entry }
+        let ours = records.filter(|record| record.unreadable || record.holder.host_class == self.policy.host_class);
+        let unlisted = ours.map(|record| {
+            // An unreadable record names no holder, but its lease still names the host.
+            let holder = self.claimants_of(&record.host).next().filter(|_| record.unreadable);
+            let holder = self.leases.get(&holder.map_or_else(|| record.holder.key(), |claimant| claimant.key.clone()));
+            let entry =
+                holder.and_then(|held| Previous::of(&held.lease).operation().ok()?).map(|op| op.claim.checked_entry);
+            Unlisted { id: &record.host, identity: record.identity.as_ref().filter(|_| !record.unreadable), entry }
         });
         self.aliases.find_successors(&unlisted.collect::<Vec<_>>(), self.hosts.values());
         hosts.iter().for_each(|host| self.review_host(host));

@@ -46,6 +46,9 @@ impl UnknownHistory {
             _ if cx.lease.is_deleted() => {
                 "Once no job is running on the host, an operator must request `retry` or `abandon`."
             }
+            _ if !cx.lease.spec.has_template() => {
+                "An operator must request `adopt` to keep the host as it is, or set a templateID and request `reprovision`."
+            }
             Self::DirtyFromAnother => {
                 "An operator must request `adopt` to keep it, request `reprovision` to overwrite it, or wipe the host \
                  and run `hostleased clear`."
@@ -116,7 +119,7 @@ pub fn alias_conflict(cx: &Input<'_>) -> Option<State> {
     let (alias, host) = (sanitize(cx.binding.alias.as_ref()?), sanitize(&cx.binding.host_id));
     let message = format!(
         "The host \"{host}\" is the same machine as \"{alias}\", which another lease holds or has left unwiped. An \
-         operator should check the host list."
+         operator should check the host list. To adopt what a lease has left, name \"{alias}\" in externalHostID."
     );
     Some(State::failed(Reason::HostConflict, message).in_phase(Phase::Progressing))
 }

@@ -65,6 +65,14 @@ fn a_renamed_host_goes_to_no_other_lease_until_its_record_is_gone() {
 }
 
 #[test]
+fn a_rename_is_noticed_even_if_the_record_is_unreadable() {
+    let (mut rig, waiting) = (Rig::ready(), lease("b", unplaced()));
+    let damaged = HostRecord { holder: Default::default(), unreadable: true, ..record("h1", &rig.lease, None) };
+    rig.records.insert("h1".into(), damaged);
+    assert_eq!(fleet_after(&rig, [host("r4", &[])], &waiting).binding(&waiting).host_id, "");
+}
+
+#[test]
 fn a_host_that_only_left_the_list_holds_up_no_other() {
     let waiting = lease("b", unplaced());
     assert_eq!(fleet_after(&Rig::ready(), [elsewhere("h2")], &waiting).binding(&waiting).host_id, "h2");
