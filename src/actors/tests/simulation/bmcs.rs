@@ -52,7 +52,10 @@ impl World {
 
     fn reset(&mut self, host: &str, kind: ResetKind, lease: &Lease) {
         self.note("reset", format!("{host} {kind}"));
-        self.host(host).resets.push(Instant::now());
+        // Someone may have switched it back on before the daemon could see that its last reset had landed.
+        let machine = self.host(host);
+        let undone = kind == ResetKind::ForceOff && machine.tampered > machine.resets.last().copied();
+        machine.resets.push(Instant::now());
         self.require(self.active_job(host).is_none(), "power is left to the playbook while its job runs");
         let ignored = self.unlucky(if kind == ResetKind::GracefulShutdown { 4 } else { 20 });
         if ignored || !self.host(host).rests_at(kind != ResetKind::On) {
@@ -63,7 +66,7 @@ impl World {
         let wishes = self.wishes.get_mut(&lease.meta.uid).unwrap();
         let wanted_off =
             lease.spec.powered_on == Some(false) || wishes.off_until.is_some_and(|time| time.elapsed() < GRACE);
-        if kind != ResetKind::On && !wanted_off {
+        if kind != ResetKind::On && !wanted_off && !undone {
             let asked = wishes.restarts > 0;
             wishes.restarts = wishes.restarts.saturating_sub(1);
             self.require(asked, format!("{host} goes off only when wanted off, or once for each restart"));

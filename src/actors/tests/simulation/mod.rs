@@ -1,7 +1,7 @@
 //! The real actors on a paused clock, for simulated days of random edits, faults and crashes.
 //!
 //! The store, the BMCs and AAP are in memory, and judge each call by their own state. A seed replays exactly:
-//! `SEEDS=17..18 cargo test simulation -- --nocapture`. `SEEDS=0..1000` tries more.
+//! `SEEDS=17..18 cargo test no_storm -- --nocapture`. `SEEDS=0..1000` tries more.
 
 mod aap;
 mod bmcs;
@@ -170,10 +170,11 @@ fn run(seed: u64, length: Duration) -> Vec<String> {
     })
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("SEEDS") else { return 0..4 };
+/// The seeds to run, and the length of each storm. The usual tests have time only for short ones.
+fn seeds() -> (Range<u64>, Duration) {
+    let Ok(range) = std::env::var("SEEDS") else { return (0..4, STORMY_TIME / 4) };
     let (first, end) = range.split_once("..").expect("SEEDS is a range, such as 0..100");
-    first.parse().unwrap()..end.parse().unwrap()
+    (first.parse().unwrap()..end.parse().unwrap(), STORMY_TIME)
 }
 
 #[test]
@@ -194,13 +195,14 @@ fn no_storm_breaks_a_promise() {
         "damaged",
     ];
     let mut counts = kinds.map(|kind| (kind, 0));
-    for seed in seeds() {
-        for line in run(seed, STORMY_TIME) {
+    let (seeds, length) = seeds();
+    for seed in seeds.clone() {
+        for line in run(seed, length) {
             let happened = counts.iter_mut().filter(|(kind, _)| line.contains(&format!("] {kind}:")));
             happened.for_each(|(_, count)| *count += 1);
         }
     }
-    println!("seeds {:?}: {counts:?}", seeds());
+    println!("seeds {seeds:?}: {counts:?}");
     assert!(counts.iter().all(|(_, count)| *count > 0), "the storms were too mild: {counts:?}");
 }
 

@@ -116,7 +116,13 @@ fn wanted_off() -> Value {
 #[test]
 fn a_new_lease() {
     let world = || World::new(2, [lease_at(0, wanted_off())], ALONE);
-    check("new", world, &[(1, 1)], &[(1, 1), (2, 0), (0, 2)], &[Ready, LaunchUnconfirmed, TemplateFailed, HostChanged]);
+    check(
+        "new",
+        world,
+        &[(1, 0), (0, 1)],
+        &[(1, 1), (2, 0), (0, 2)],
+        &[Ready, LaunchUnconfirmed, TemplateFailed, HostChanged],
+    );
 }
 
 #[test]
