@@ -54,7 +54,9 @@ impl Receipt {
         Some(Self {
             token: text(&value["token"])?,
             host: text(&value["host"])?,
-            serial: text(&value["serial"]),
+            // A serial that is no text must not pass for none.
+            serial: text(&value["serial"])
+                .or_else(|| value["serial"].as_array().map(|_| bounded(&value["serial"].to_string()))),
             address: text(&value["address"]),
             hostname: text(&value["hostname"]),
             user: text(&value["user"]),

@@ -84,7 +84,7 @@ pub fn step(cx: &Input<'_>, draft: &mut Draft) -> Flow {
 }
 
 fn is_new(cx: &Input<'_>, draft: &Draft) -> bool {
-    !cx.lease.is_deleted() && draft.is_untouched()
+    !cx.lease.is_deleted() && draft.is_untouched() && !cx.holds_dirty_host()
 }
 
 /// The write must not repeat a `Ready` that a new spec, or the request itself, has outdated.

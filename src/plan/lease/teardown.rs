@@ -14,7 +14,7 @@ use crate::{
     fault::{Delivery, Reason},
     lease::{Edit, HostRecord},
     plan::{
-        decision::{Input, Write},
+        decision::{Fact, Input, Write},
         fleet::Claim,
     },
 };
@@ -37,6 +37,8 @@ pub fn step(cx: &Input<'_>, draft: &mut Draft) -> End {
         launch::follow_jobs(cx, draft)?;
     }
     match &record.dirty {
+        // The release ends the lease's actor, so what the wipe erased is told with a write of its own.
+        _ if matches!(draft.facts[..], [Fact::Erased(_)]) => report(releasing()),
         // The search has just found a job after all.
         None if is_unmarked_and_dirty(cx, draft) => report(jobs::state_before_launch(cx)),
         Some(_) if jobs::stage(cx, draft) == JobStage::Done && !draft.jobs.memory.outcome_unknown => {
@@ -96,7 +98,11 @@ fn release(cx: &Input<'_>, draft: &mut Draft, mark_clean: Option<Write>) -> End 
         // The refusal stays on show while we try again.
         StatusUpdate::NoWrite
     } else {
-        StatusUpdate::Report(State::working(Reason::Releasing, "Handing the host back."))
+        StatusUpdate::Report(releasing())
     };
     Break(Outcome::from(update).then(mark_clean).then([Write::Edit(Edit::Release { host_id })]))
+}
+
+fn releasing() -> State {
+    State::working(Reason::Releasing, "Handing the host back.")
 }

@@ -213,3 +213,10 @@ fn dropping_the_template_does_not_hand_over_data_that_was_never_overwritten() {
         assert!(!rig.phases().contains(&crate::lease::Phase::Ready) || row == READY);
     }
 }
+
+#[test]
+fn adopt_does_not_linger_on_a_lease_that_has_lost_its_status_and_names_another_host() {
+    let mut rig = Rig::ready();
+    rig.edit(json!({"externalHostID": "h2"})).request("adopt").lease.status = Default::default();
+    assert_eq!(rig.expect("Failed D S HostChanged", &[]).lease.request(), None);
+}

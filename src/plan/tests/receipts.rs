@@ -40,7 +40,13 @@ fn access_comes_with_an_installation_and_goes_with_it() {
 
 #[test]
 fn a_wrong_or_missing_receipt_fails_the_job_and_it_is_run_again() {
-    for fields in [json!({"token": "x"}), json!({"host": "h2"}), json!({"serial": "SN-h2"}), json!({"token": null})] {
+    for fields in [
+        json!({"token": "x"}),
+        json!({"host": "h2"}),
+        json!({"serial": "SN-h2"}),
+        json!({"serial": ["SN-h2"]}),
+        json!({"token": null}),
+    ] {
         let mut rig = Rig::provisioning();
         rig.policy.jobs.require_receipt = true;
         succeed(&mut rig, fields).crash().expect(FAILED, &["On"]).says("receipt");
@@ -61,7 +67,12 @@ fn a_wipe_tells_of_its_disks_and_the_lease_stops_showing_power() {
     let mut rig = Rig::ready();
     rig.delete().expect("Deleting P Deprovisioning", &["deprovision"]).shows(Type::PowerSynced, "Unknown/Progressing");
     assert_eq!(rig.lease.status.powered_on, None);
-    succeed(&mut rig, json!({"disks": [{"serial": "S1", "method": "zero"}]})).expect(RELEASED, &[]);
+    succeed(&mut rig, json!({"disks": [{"serial": "S1", "method": "zero"}]}));
+    while rig.notices.is_empty() {
+        assert!(rig.step().is_none(), "it came to rest untold");
+    }
+    assert!(!rig.lease.is_released(), "a released lease has no actor to tell it");
+    assert!(rig.expect(RELEASED, &[]).lease.is_released());
     assert_eq!(rig.notices, ["Erased 1 disk: S1 by zero."]);
 }
 
