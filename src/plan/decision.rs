@@ -23,18 +23,6 @@ pub struct Input<'a> {
     pub nonce: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Decision {
-    /// To be made in order, stopping at the first that fails.
-    pub writes: Vec<Write>,
-    /// To go out only once every write is confirmed. The first of those is a status that records it.
-    pub action: Option<Action>,
-    pub probes: Probes,
-    pub facts: Vec<Fact>,
-    /// When to decide again if nothing else happens.
-    pub wake: Option<Timestamp>,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Write {
     Status(Status),

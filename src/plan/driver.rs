@@ -6,10 +6,11 @@
 use jiff::Timestamp;
 
 use super::{
-    decision::{Action, Decision, Fact, Input, Probes, Write},
+    decision::{Action, Fact, Input, Probes, Write},
     fleet::HostBinding,
-    lease,
+    lease::{self, Outcome},
     observations::{Backoff, Observation, Observations},
+    schedule::Schedule,
 };
 use crate::{config::Policy, lease::Lease};
 
@@ -110,21 +111,19 @@ impl Driver {
         self.seen.is_acting()
     }
 
-    pub fn observe(&mut self, observation: Observation, backoff: &Backoff<'_>) {
+    pub fn observe(&mut self, observation: Observation, backoff: &Backoff) {
         self.seen.note(observation, backoff);
     }
 
     /// `nonce` names a launch or a reset, if this step makes one. No two steps that are committed may share it.
     pub fn step(&self, lease: &Lease, binding: &HostBinding, policy: &Policy, now: Timestamp, nonce: u64) -> Step {
-        let Decision { writes, action, facts, probes, wake } =
+        let (Outcome { writes, action, .. }, Schedule { probes, wake, .. }, mut facts) =
             lease::decide(&Input { lease, binding, seen: &self.seen, policy, now, nonce });
-        if writes.is_empty() {
-            return Step { probes, wake, commit: None, facts };
-        }
-        Step { probes, wake, commit: Some(Commit { writes, action, facts }), facts: Vec::new() }
+        let commit = (!writes.is_empty()).then(|| Commit { writes, action, facts: std::mem::take(&mut facts) });
+        Step { probes, wake, commit, facts }
     }
 
-    pub fn committed(&mut self, commit: Commit, result: Result<(), CommitError>, backoff: &Backoff<'_>) -> AfterCommit {
+    pub fn committed(&mut self, commit: Commit, result: Result<(), CommitError>, backoff: &Backoff) -> AfterCommit {
         let Err(CommitError { error, of_status }) = result else { return self.stored(commit, backoff) };
         self.seen.withhold(commit.action.as_ref());
         let (shown, pause) = match &error {
@@ -149,7 +148,7 @@ impl Driver {
         AfterCommit::Pause { failures: self.failures, error }
     }
 
-    fn stored(&mut self, commit: Commit, backoff: &Backoff<'_>) -> AfterCommit {
+    fn stored(&mut self, commit: Commit, backoff: &Backoff) -> AfterCommit {
         self.failures = 0;
         if !commit.is_only_a_status() || commit.has_action() {
             self.seen.write_failures = None;

@@ -64,6 +64,16 @@ pub enum Observation {
     Recheck,
 }
 
+impl Observation {
+    /// Whether it tells of an action that never left.
+    pub fn is_unsent(&self) -> bool {
+        matches!(
+            self,
+            Self::Launched(Delivery::Unsent) | Self::Canceled(Delivery::Unsent) | Self::Reset(Delivery::Unsent)
+        )
+    }
+}
+
 /// A run of failures of one kind of call.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FailureStreak {
@@ -189,7 +199,7 @@ impl Observations {
             || [&self.cancel, &self.reset].into_iter().flatten().any(|attempt| attempt.outcome.is_none())
     }
 
-    pub fn note(&mut self, observation: Observation, backoff: &Backoff<'_>) {
+    pub fn note(&mut self, observation: Observation, backoff: &Backoff) {
         let now = backoff.now;
         match observation {
             Observation::ReadBegun => (self.bmc_event, self.first_read_at, self.read_begun) = (false, None, Some(now)),
@@ -265,7 +275,7 @@ impl Observations {
         }
     }
 
-    pub fn note_write_failure(&mut self, cause: String, backoff: &Backoff<'_>) {
+    pub fn note_write_failure(&mut self, cause: String, backoff: &Backoff) {
         self.write_failures =
             Some(backoff.after(self.write_failures.take(), Fault::new(Reason::FinalizerFailed, cause)));
     }

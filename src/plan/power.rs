@@ -195,7 +195,7 @@ impl Power {
 }
 
 /// While a reset may still land, the BMC's word means nothing, so it is polled until that is settled.
-pub fn earlier_reset_may_land(memory: &PowerMemory, input: &PowerInput<'_>, schedule: &mut Schedule) -> bool {
+pub fn earlier_reset_may_land(memory: &PowerMemory, input: &PowerInput, schedule: &mut Schedule) -> bool {
     let Some(reset) = &memory.reset else { return false };
     let sent = reset.repeat || matches!(delivery(reset, input.seen), ResetDelivery::Sent | ResetDelivery::Forgotten);
     if !sent || input.sample.reading.power == reset.kind.target() {
@@ -222,14 +222,14 @@ fn time_allowed(kind: ResetKind, policy: &Policy) -> Duration {
 }
 
 /// Polls the BMC, more slowly as time passes, until there is a reading from after `deadline`.
-fn poll_until(deadline: Timestamp, began: Timestamp, sample: Sample<'_>, schedule: &mut Schedule) {
+fn poll_until(deadline: Timestamp, began: Timestamp, sample: Sample, schedule: &mut Schedule) {
     if sample.at < deadline {
         let waited = Duration::try_from(sample.at.duration_since(began)).unwrap_or_default();
         schedule.read_bmc_at(sample.key, later(sample.at, (waited / 4).clamp(MIN_POLL, MAX_POLL)).min(deadline));
     }
 }
 
-fn count_drift(memory: &mut PowerMemory, PowerInput { now, policy, .. }: &PowerInput<'_>) {
+fn count_drift(memory: &mut PowerMemory, PowerInput { now, policy, .. }: &PowerInput) {
     memory.drifts.retain(|earlier| later(*earlier, DRIFT_WINDOW) > *now);
     memory.drifts.push(*now);
     if memory.drifts.len() > DRIFTS_TOLERATED {
@@ -312,12 +312,12 @@ fn follow_reset<'a>(
     PowerStage::Changing { refusal, reset }
 }
 
-fn new_reset(kind: ResetKind, input: &PowerInput<'_>) -> Reset {
+fn new_reset(kind: ResetKind, input: &PowerInput) -> Reset {
     Reset { kind, send: input.nonce, at: input.now, since: input.now, repeat: false }
 }
 
 /// Records the reset, once it is admitted and the reading is fresh.
-fn send(memory: &mut PowerMemory, reset: Reset, input: &PowerInput<'_>, schedule: &mut Schedule) -> ResetStep {
+fn send(memory: &mut PowerMemory, reset: Reset, input: &PowerInput, schedule: &mut Schedule) -> ResetStep {
     let work = if reset.kind == ResetKind::On { Work::PowerOn } else { Work::PowerOff };
     let disrupts = work == Work::PowerOff && memory.reset.is_none();
     let admission = input.limits.ask(work, disrupts, schedule);

@@ -9,7 +9,7 @@ use futures::{StreamExt, stream::BoxStream};
 use jiff::Timestamp;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep},
+    time::{Instant, Sleep, sleep},
 };
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -31,6 +31,8 @@ use crate::{
     text::sanitize,
 };
 
+type Ctx = Context<LeaseActor>;
+
 pub struct LeaseActor {
     leader: Rc<LeaderContext>,
     supervisor: Rc<Mailbox>,
@@ -39,6 +41,12 @@ pub struct LeaseActor {
     input: LeaseInput,
     driver: Driver,
     pending: Pending,
+    notes: Notes,
+}
+
+/// What the actor remembers for its own sake. The planner sees none of it.
+#[derive(Default)]
+struct Notes {
     /// An action has gone out since the last commit.
     acted: bool,
     /// A person has changed the lease since its last status.
@@ -70,7 +78,7 @@ struct Pending {
 impl Actor for LeaseActor {
     type Context = Context<Self>;
 
-    fn started(&mut self, context: &mut Context<Self>) {
+    fn started(&mut self, context: &mut Ctx) {
         self.listen(self.inputs.clone(), context);
     }
 }
@@ -78,7 +86,7 @@ impl Actor for LeaseActor {
 impl Handler<Observed> for LeaseActor {
     type Result = ();
 
-    fn handle(&mut self, Observed(observation): Observed, context: &mut Context<Self>) {
+    fn handle(&mut self, Observed(observation): Observed, context: &mut Ctx) {
         self.observe(observation, context);
     }
 }
@@ -100,26 +108,10 @@ impl LeaseActor {
         first_read: Timestamp,
     ) -> Self {
         let (input, driver) = (inputs.borrow_and_update().clone(), Driver::first_reading_at(first_read));
-        let (pending, acted, edited, asked, told, last_read, last_template, in_flight) = Default::default();
-        Self {
-            leader,
-            supervisor,
-            id,
-            inputs,
-            input,
-            driver,
-            pending,
-            acted,
-            edited,
-            asked,
-            told,
-            last_read,
-            last_template,
-            in_flight,
-        }
+        Self { leader, supervisor, id, inputs, input, driver, pending: Pending::default(), notes: Notes::default() }
     }
 
-    fn listen(&mut self, mut inputs: watch::Receiver<LeaseInput>, context: &mut Context<Self>) {
+    fn listen(&mut self, mut inputs: watch::Receiver<LeaseInput>, context: &mut Ctx) {
         let changed = async move { inputs.changed().await.map(|()| inputs) };
         self.pending.input = Some(ScopedFuture::new(context, self, changed, |actor, inputs, context| match inputs {
             Ok(inputs) => actor.listen(inputs, context),
@@ -133,13 +125,13 @@ impl LeaseActor {
         self.driver.observe(observation, &backoff);
     }
 
-    fn observe(&mut self, observation: Observation, context: &mut Context<Self>) {
+    fn observe(&mut self, observation: Observation, context: &mut Ctx) {
         self.note(observation);
         self.step(None, context);
     }
 
     /// Decides, unless a commit is in flight. `permit` is one that the lease has been waiting for.
-    fn step(&mut self, permit: Option<WritePermit>, context: &mut Context<Self>) {
+    fn step(&mut self, permit: Option<WritePermit>, context: &mut Ctx) {
         if self.pending.commit.is_some() || !self.take_input() {
             return;
         }
@@ -160,7 +152,7 @@ impl LeaseActor {
         }
         let owes_a_write =
             self.pending.commit.is_some() || matches!(self.pending.write_permit, Some((Priority::Begun, _)));
-        self.in_flight = (self.driver.is_acting() || owes_a_write).then(|| self.leader.in_flight());
+        self.notes.in_flight = (self.driver.is_acting() || owes_a_write).then(|| self.leader.in_flight());
     }
 
     /// Returns false once the supervisor has dismissed this actor.
@@ -172,7 +164,7 @@ impl LeaseActor {
         let earlier = std::mem::replace(&mut self.input, self.inputs.borrow_and_update().clone());
         let (was, is) = (&earlier.lease.meta, &self.input.lease.meta);
         if (was.generation, was.deleted, &was.annotations) != (is.generation, is.deleted, &is.annotations) {
-            (self.edited, self.pending.pause) = (true, None);
+            (self.notes.edited, self.pending.pause) = (true, None);
         }
         if earlier.binding.entry != self.input.binding.entry {
             // What is under way may concern another BMC.
@@ -182,7 +174,7 @@ impl LeaseActor {
             self.pending.pause = None;
             self.note(Observation::Recheck);
         }
-        if let Some(((asked, request), (answered, admission))) = self.asked.zip(self.input.admission)
+        if let Some(((asked, request), (answered, admission))) = self.notes.asked.zip(self.input.admission)
             && asked == answered
         {
             if admission == Admission::Granted && earlier.admission != self.input.admission {
@@ -195,30 +187,31 @@ impl LeaseActor {
     }
 
     fn ask(&mut self, request: Option<AdmissionRequest>) {
-        if request != self.asked.map(|(_, request)| request) {
+        if request != self.notes.asked.map(|(_, request)| request) {
             let id = self.leader.next_id();
-            self.asked = request.map(|request| (id, request));
+            self.notes.asked = request.map(|request| (id, request));
             self.note(Observation::Admission(request.map(|request| (request, Admission::Asked))));
             self.supervisor.ask.do_send(Ask { key: self.input.lease.key.clone(), actor: self.id, id, request });
         }
     }
 
-    fn wake_at(&mut self, time: Option<Timestamp>, context: &mut Context<Self>) {
+    fn wake_at(&mut self, time: Option<Timestamp>, context: &mut Ctx) {
         if time != self.pending.timer.as_ref().map(|(time, _)| *time) {
-            self.pending.timer = time.map(|time| {
-                let timer =
-                    ScopedFuture::new(context, self, self.leader.services.sleep_until(time), |actor, (), context| {
-                        actor.pending.timer = None;
-                        actor.step(None, context);
-                    });
-                (time, timer)
-            });
+            let timer = |time| self.step_after(self.leader.services.sleep_until(time), |it| it.timer = None, context);
+            self.pending.timer = time.zip(time.map(timer));
         }
+    }
+
+    fn step_after(&self, wait: Sleep, clear: fn(&mut Pending), context: &mut Ctx) -> ScopedFuture {
+        ScopedFuture::new(context, self, wait, move |actor, (), context| {
+            clear(&mut actor.pending);
+            actor.step(None, context);
+        })
     }
 
     fn tell(&mut self, facts: Vec<Fact>) {
         let LeaseInput { lease, binding, .. } = &self.input;
-        for fact in facts.iter().filter(|fact| !self.told.contains(fact)) {
+        for fact in facts.iter().filter(|fact| !self.notes.told.contains(fact)) {
             let host = sanitize(&binding.host_id);
             match fact {
                 Fact::Warning { reason, message } => {
@@ -232,16 +225,16 @@ impl LeaseActor {
                 Fact::Drifted | Fact::RetryRequested => {}
             }
         }
-        self.told = facts;
+        self.notes.told = facts;
     }
 }
 
 /// Writing, and then acting.
 impl LeaseActor {
-    fn write(&mut self, commit: Commit, permit: Option<WritePermit>, context: &mut Context<Self>) {
+    fn write(&mut self, commit: Commit, permit: Option<WritePermit>, context: &mut Ctx) {
         let priority = match () {
-            () if self.acted => Priority::Begun,
-            () if self.edited || commit.records_a_drift() => Priority::Changed,
+            () if self.notes.acted => Priority::Begun,
+            () if self.notes.edited || commit.records_a_drift() => Priority::Changed,
             () if Previous::of(&self.input.lease).reason().is_none() => Priority::New,
             () => Priority::Routine(self.id),
         };
@@ -262,7 +255,7 @@ impl LeaseActor {
         }
     }
 
-    fn commit(&mut self, commit: Commit, permit: WritePermit, context: &mut Context<Self>) {
+    fn commit(&mut self, commit: Commit, permit: WritePermit, context: &mut Ctx) {
         let (lease, writes, decided) = (self.input.lease.clone(), commit.writes.clone(), Instant::now());
         let answer = self.supervisor.store.send(Store { lease, writes, permit });
         self.pending.commit = Some(ScopedFuture::new(context, self, answer, move |actor, answer, context| {
@@ -275,15 +268,9 @@ impl LeaseActor {
     }
 
     /// `self.input` is still the one on which the commit was decided.
-    fn committed(
-        &mut self,
-        commit: Commit,
-        mut result: Result<(), CommitError>,
-        decided: Instant,
-        context: &mut Context<Self>,
-    ) {
+    fn committed(&mut self, commit: Commit, mut result: Result<(), CommitError>, decided: Instant, context: &mut Ctx) {
         if result.is_ok() {
-            (self.acted, self.edited) = (commit.has_action(), self.edited && !commit.has_status());
+            (self.notes.acted, self.notes.edited) = (commit.has_action(), self.notes.edited && !commit.has_status());
             let unchanged = self.inputs.borrow().lease.meta.version == self.input.lease.meta.version;
             if unchanged && commit.is_only_a_status() && !commit.has_action() {
                 // Deciding again would write the same for ever.
@@ -295,16 +282,13 @@ impl LeaseActor {
             self.ask(None);
         }
         let (services, LeaseInput { lease, binding, policy, .. }) = (&self.leader.services, &self.input);
-        match self.driver.committed(
-            commit,
-            result,
-            &Backoff { now: services.now(), retry: &policy.retry, delay: retry::delay },
-        ) {
+        let backoff = Backoff { now: services.now(), retry: &policy.retry, delay: retry::delay };
+        match self.driver.committed(commit, result, &backoff) {
             AfterCommit::Stored { action, facts } => {
                 if facts.contains(&Fact::Drifted) {
                     services.metrics.drift();
                 }
-                self.told.clear();
+                self.notes.told.clear();
                 self.tell(facts);
                 self.pending.action =
                     action.map(|action| self.act(action, decided, context)).or(self.pending.action.take());
@@ -315,20 +299,17 @@ impl LeaseActor {
                     tracing::warn!(lease = %lease.key, host = %sanitize(&binding.host_id), "Cannot write the lease: {error}");
                 }
                 self.pending.pause =
-                    Some(ScopedFuture::new(context, self, sleep(services.backoff(failures)), |actor, (), context| {
-                        actor.pending.pause = None;
-                        actor.step(None, context);
-                    }));
+                    Some(self.step_after(sleep(services.backoff(failures)), |it| it.pause = None, context));
             }
         }
     }
 
-    fn act(&self, action: Action, decided: Instant, context: &mut Context<Self>) -> ScopedFuture {
-        let permit = calls::permit(self.leader.leadership.clone(), self.inputs.clone(), &self.input, decided);
+    fn act(&self, action: Action, decided: Instant, context: &mut Ctx) -> ScopedFuture {
+        let permit = calls::permit(&self.leader, self.inputs.clone(), &self.input, decided);
         let sending = calls::send(self.leader.services.clone(), self.input.clone(), action, permit);
-        ScopedFuture::new(context, self, sending, |actor, (left, observation), context| {
+        ScopedFuture::new(context, self, sending, |actor, observation, context| {
             actor.pending.action = None;
-            if left {
+            if !observation.is_unsent() {
                 // An admission is good for one action.
                 actor.ask(None);
             }
@@ -340,7 +321,7 @@ impl LeaseActor {
 /// Observing.
 impl LeaseActor {
     /// A step that is not `settled` is one of several, and what it leaves out may be wanted again.
-    fn probe(&mut self, probes: Probes, settled: bool, context: &mut Context<Self>) {
+    fn probe(&mut self, probes: Probes, settled: bool, context: &mut Ctx) {
         if let Some(key) = probes.read_bmc.filter(|_| self.pending.read.is_none() && !self.leader.is_stopping()) {
             self.read_bmc(key, context);
         }
@@ -351,7 +332,9 @@ impl LeaseActor {
         }
         match &self.input.binding.entry {
             Some(host)
-                if probes.power_events && self.pending.power_event.is_none() && self.last_read == Some(Ok(())) =>
+                if probes.power_events
+                    && self.pending.power_event.is_none()
+                    && self.notes.last_read == Some(Ok(())) =>
             {
                 self.await_event(self.leader.services.bmcs.power_events(host), context);
             }
@@ -364,20 +347,18 @@ impl LeaseActor {
         }
     }
 
-    fn read_bmc(&mut self, key: CheckKey, context: &mut Context<Self>) {
-        let Some(reading) = calls::read(self.leader.services.clone(), self.supervisor.clone(), &self.input.binding)
-        else {
-            return;
-        };
+    fn read_bmc(&mut self, key: CheckKey, context: &mut Ctx) {
+        let Some(host) = self.input.binding.entry.clone() else { return };
+        let reading = calls::read(self.leader.clone(), self.supervisor.clone(), host, self.input.binding.clone());
         self.note(Observation::ReadBegun);
         self.pending.read = Some(ScopedFuture::new(context, self, reading, move |actor, result, context| {
             actor.pending.read = None;
-            log_new_fault(&actor.input, "Cannot read the BMC", &mut actor.last_read, &result);
+            log_new_fault(&actor.input, "Cannot read the BMC", &mut actor.notes.last_read, &result);
             actor.observe(Observation::Read(key, result), context);
         }));
     }
 
-    fn await_event(&mut self, events: BoxStream<'static, ()>, context: &mut Context<Self>) {
+    fn await_event(&mut self, events: BoxStream<'static, ()>, context: &mut Ctx) {
         self.pending.power_event =
             Some(ScopedFuture::new(context, self, events.into_future(), |actor, (event, events), context| {
                 if event.is_some() {
@@ -387,12 +368,12 @@ impl LeaseActor {
             }));
     }
 
-    fn check_template(&mut self, key: CheckKey, name: String, context: &mut Context<Self>) {
+    fn check_template(&mut self, key: CheckKey, name: String, context: &mut Ctx) {
         let services = self.leader.services.clone();
         let checking = async move { services.call(Service::Aap, "template", services.aap()?.template(&name)).await };
         let checking = ScopedFuture::new(context, self, checking, move |actor, result, context| {
             actor.pending.template = None;
-            log_new_fault(&actor.input, "Cannot use the template", &mut actor.last_template, &result);
+            log_new_fault(&actor.input, "Cannot use the template", &mut actor.notes.last_template, &result);
             actor.observe(Observation::Template(key, result), context);
         });
         self.pending.template = Some((key, checking));

@@ -30,12 +30,12 @@ const SHARED_WRITE_WAIT: Duration = Duration::from_secs(2);
 /// How long a wipe waits for a silent BMC to say which machine it belongs to.
 const WIPE_READ_WAIT: Duration = Duration::from_secs(5);
 
-fn entry(cx: &Input<'_>) -> String {
+fn entry(cx: &Input) -> String {
     cx.binding.entry.as_deref().map(|host| entry_digest(&cx.binding.host_id, host)).unwrap_or_default()
 }
 
 /// A new spec, a job or a reset each make earlier readings worthless.
-fn reading_key(cx: &Input<'_>, draft: &Draft) -> CheckKey {
+fn reading_key(cx: &Input, draft: &Draft) -> CheckKey {
     let (job, reset) = (draft.jobs.latest().map(|job| &job.id), cx.seen.reset.as_ref().map(|reset| reset.id));
     CheckKey::of((cx.lease.meta.generation, entry(cx), job, reset))
 }
@@ -68,7 +68,7 @@ pub fn read<'a>(cx: &Input<'a>, draft: &mut Draft) -> Flow<Sample<'a>> {
     end(await_reading(cx, draft))
 }
 
-fn read_failed<T>(cx: &Input<'_>, draft: &mut Draft, failures: &FailureStreak) -> Flow<T> {
+fn read_failed<T>(cx: &Input, draft: &mut Draft, failures: &FailureStreak) -> Flow<T> {
     if stands_ready(cx, draft) {
         if failures.count < 2 {
             return end(await_reading(cx, draft));
@@ -89,7 +89,7 @@ fn read_failed<T>(cx: &Input<'_>, draft: &mut Draft, failures: &FailureStreak) -
 }
 
 /// What the status says until the BMC has answered.
-pub fn await_reading(cx: &Input<'_>, draft: &mut Draft) -> StatusUpdate {
+pub fn await_reading(cx: &Input, draft: &mut Draft) -> StatusUpdate {
     let (stored, power) = (cx.previous().state(), &draft.power);
     let provisioning = stored.as_ref().is_some_and(|state| state.reason == Reason::Provisioning);
     let succeeded = cx.seen.job.as_ref().filter(|seen| provisioning && seen.report.progress == JobProgress::Succeeded);
@@ -110,7 +110,7 @@ pub fn await_reading(cx: &Input<'_>, draft: &mut Draft) -> StatusUpdate {
     StatusUpdate::Pending(changing_state(cx, power))
 }
 
-pub fn changing_state(cx: &Input<'_>, power: &Power) -> State {
+pub fn changing_state(cx: &Input, power: &Power) -> State {
     match power.target(cx.wanted_power()).or(power.memory.reset.as_ref().map(|reset| reset.kind.target())) {
         _ if power.memory.restart.is_some() => State::working(Reason::Restarting, "Restarting the host."),
         Some(PowerState::Off) => State::working(Reason::PoweringOff, "Powering the host off."),
@@ -118,7 +118,7 @@ pub fn changing_state(cx: &Input<'_>, power: &Power) -> State {
     }
 }
 
-fn check_identity(cx: &Input<'_>, draft: &mut Draft, reading: &Reading) -> Flow {
+fn check_identity(cx: &Input, draft: &mut Draft, reading: &Reading) -> Flow {
     let (serial, uuid) =
         cx.binding.entry.as_ref().map_or((None, None), |host| (host.serial.as_deref(), host.uuid.as_deref()));
     let (matches, source) = match cx.record().and_then(|record| record.identity.as_ref()) {
@@ -139,7 +139,7 @@ fn mismatch(source: &str) -> State {
 
 /// The wipe reaches the machine through the same address, so it waits while that leads to another. A BMC that is merely
 /// dead holds nothing up.
-pub fn check_machine_to_wipe(cx: &Input<'_>, draft: &mut Draft) -> Flow {
+pub fn check_machine_to_wipe(cx: &Input, draft: &mut Draft) -> Flow {
     if let Some(state) = claim::alias_conflict(cx) {
         draft.claim.wrong_machine = true;
         return report(state);
@@ -172,7 +172,7 @@ pub fn check_machine_to_wipe(cx: &Input<'_>, draft: &mut Draft) -> Flow {
 }
 
 /// The host's record with the identity of a reading that has passed the check.
-pub fn record_with_identity(cx: &Input<'_>, reading: &Reading) -> HostRecord {
+pub fn record_with_identity(cx: &Input, reading: &Reading) -> HostRecord {
     let mut record = claim::record_for_us(cx);
     if !record.identity.as_ref().is_some_and(|earlier| reading.identity.matches_recorded(earlier)) {
         record.identity = reading.identity.to_record().or(record.identity);
@@ -180,6 +180,6 @@ pub fn record_with_identity(cx: &Input<'_>, reading: &Reading) -> HostRecord {
     record
 }
 
-pub fn pass_preflight(cx: &Input<'_>, draft: &mut Draft) {
+pub fn pass_preflight(cx: &Input, draft: &mut Draft) {
     (draft.claim.checked_entry, draft.findings.preflight) = (entry(cx), Some(Ok(())));
 }

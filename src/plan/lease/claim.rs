@@ -30,7 +30,7 @@ pub enum UnknownHistory {
 }
 
 impl UnknownHistory {
-    pub fn state(self, cx: &Input<'_>) -> State {
+    pub fn state(self, cx: &Input) -> State {
         let cause = match self {
             Self::UnreadableMemory => "The Operation condition is damaged, or was written by a later release.",
             Self::LostJob => "AAP no longer shows how the latest job ended, and it may have succeeded.",
@@ -60,7 +60,7 @@ impl UnknownHistory {
 }
 
 /// Goes on once the host's record names the lease, and the lease has our finalizer.
-pub fn step(cx: &Input<'_>, draft: &mut Draft) -> Flow {
+pub fn step(cx: &Input, draft: &mut Draft) -> Flow {
     let spec = &cx.lease.spec;
     draft.claim.wrong_machine |= cx.binding.alias.is_some() && cx.record().is_some();
     obstacle(cx).map_or(Continue(()), report)?;
@@ -83,7 +83,7 @@ pub fn step(cx: &Input<'_>, draft: &mut Draft) -> Flow {
 }
 
 /// Why the lease cannot have the host that it names.
-pub fn obstacle(cx: &Input<'_>) -> Option<State> {
+pub fn obstacle(cx: &Input) -> Option<State> {
     let (binding, host) = (cx.binding, sanitize(&cx.binding.host_id));
     if binding.entry.is_none() {
         let message = format!(
@@ -106,7 +106,7 @@ pub fn obstacle(cx: &Input<'_>) -> Option<State> {
     }
 }
 
-pub fn unreadable_record(cx: &Input<'_>) -> Option<State> {
+pub fn unreadable_record(cx: &Input) -> Option<State> {
     let host = (cx.binding.claim == Claim::Unreadable).then(|| sanitize(&cx.binding.host_id))?;
     let message = format!(
         "The record of the host \"{host}\" is damaged, or was written by a later release, so nothing is done to the \
@@ -115,7 +115,7 @@ pub fn unreadable_record(cx: &Input<'_>) -> Option<State> {
     Some(State::stalled(Reason::RecordUnreadable, message))
 }
 
-pub fn alias_conflict(cx: &Input<'_>) -> Option<State> {
+pub fn alias_conflict(cx: &Input) -> Option<State> {
     let (alias, host) = (sanitize(cx.binding.alias.as_ref()?), sanitize(&cx.binding.host_id));
     let message = format!(
         "The host \"{host}\" is the same machine as \"{alias}\", which another lease holds or has left unwiped. An \
@@ -124,11 +124,11 @@ pub fn alias_conflict(cx: &Input<'_>) -> Option<State> {
     Some(State::failed(Reason::HostConflict, message).in_phase(Phase::Progressing))
 }
 
-pub fn require_known_history(cx: &Input<'_>, draft: &Draft) -> Flow {
+pub fn require_known_history(cx: &Input, draft: &Draft) -> Flow {
     unknown_history(cx, draft).map_or(Continue(()), |unknown| report(unknown.state(cx)))
 }
 
-pub fn unknown_history(cx: &Input<'_>, draft: &Draft) -> Option<UnknownHistory> {
+pub fn unknown_history(cx: &Input, draft: &Draft) -> Option<UnknownHistory> {
     let (jobs, accepted, dirty) = (&draft.jobs, &draft.claim.accepted_version, cx.holds_dirty_host());
     if jobs.memory.outcome_unknown {
         let unreadable = draft.stored == StoredMemory::Unreadable;
@@ -159,7 +159,7 @@ pub fn unknown_history(cx: &Input<'_>, draft: &Draft) -> Option<UnknownHistory> 
 }
 
 /// Someone managed the lease before us and had a template to run, and nothing says whether it did.
-pub fn lacks_history(cx: &Input<'_>, draft: &Draft) -> bool {
+pub fn lacks_history(cx: &Input, draft: &Draft) -> bool {
     is_new_to_us(cx, draft)
         && cx.lease.has_finalizer()
         && cx.lease.spec.has_template()
@@ -168,18 +168,18 @@ pub fn lacks_history(cx: &Input<'_>, draft: &Draft) -> bool {
 }
 
 /// Whether a job has run on the host since its last successful wipe. An intent of ours is judged by the record.
-pub fn history_leaves_dirty(cx: &Input<'_>, draft: &Draft) -> bool {
+pub fn history_leaves_dirty(cx: &Input, draft: &Draft) -> bool {
     let mut counted = draft.jobs.history.iter().filter(|job| is_new_to_us(cx, draft) || !job.id.is_empty());
     let latest = counted.rfind(|job| job.touches_host());
     latest.is_some_and(|job| (job.kind, job.state) != (JobType::Deprovision, JobState::Succeeded))
 }
 
-fn is_new_to_us(cx: &Input<'_>, draft: &Draft) -> bool {
+fn is_new_to_us(cx: &Input, draft: &Draft) -> bool {
     !draft.claim.known_from_birth && cx.record().is_none_or(|record| record.holder.host_class != cx.policy.host_class)
 }
 
 /// The host's record as it would be with this lease as its holder.
-pub fn record_for_us(cx: &Input<'_>) -> HostRecord {
+pub fn record_for_us(cx: &Input) -> HostRecord {
     let (holder, host) = (Holder::new(cx.lease, &cx.policy.host_class), cx.binding.host_id.clone());
     match &cx.binding.claim {
         Claim::Ours(record) => HostRecord { holder, ..record.clone() },
@@ -195,7 +195,7 @@ pub fn record_for_us(cx: &Input<'_>) -> HostRecord {
 }
 
 /// Goes on only if this is what the store has.
-pub fn ensure_record(cx: &Input<'_>, record: HostRecord, schedule: &mut Schedule) -> Flow {
+pub fn ensure_record(cx: &Input, record: HostRecord, schedule: &mut Schedule) -> Flow {
     match &cx.binding.claim {
         Claim::Ours(stored) if *stored == record => Continue(()),
         Claim::Orphaned(stored) => write_only(cx, Write::TakeRecord { record, from: stored.holder.clone() }, schedule),
@@ -204,13 +204,13 @@ pub fn ensure_record(cx: &Input<'_>, record: HostRecord, schedule: &mut Schedule
 }
 
 /// Ends the decision with one write that is not a status.
-pub fn write_only<T>(cx: &Input<'_>, write: Write, schedule: &mut Schedule) -> Flow<T> {
+pub fn write_only<T>(cx: &Input, write: Write, schedule: &mut Schedule) -> Flow<T> {
     write_backoff(cx, schedule)?;
     Break(Outcome::from(StatusUpdate::NoWrite).then([write]))
 }
 
 /// Waits out the store's last refusal of a record, the finalizer or the spec.
-pub fn write_backoff(cx: &Input<'_>, schedule: &mut Schedule) -> Flow {
+pub fn write_backoff(cx: &Input, schedule: &mut Schedule) -> Flow {
     let Some(failures) = cx.seen.write_failures.as_ref().filter(|it| cx.now < it.again_at) else { return Continue(()) };
     schedule.wake_at(failures.again_at);
     let message =

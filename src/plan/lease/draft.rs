@@ -93,7 +93,7 @@ impl<'a> Input<'a> {
 
 impl Draft {
     /// Starts from what is stored, less whatever no longer applies.
-    pub fn recall(cx: &Input<'_>) -> Self {
+    pub fn recall(cx: &Input) -> Self {
         let (lease, status) = (cx.lease, cx.previous().whole());
         let (stored, Operation { claim, jobs, power, requests }) = match cx.previous().operation() {
             Ok(Some(operation)) => (StoredMemory::Read, operation),
@@ -138,7 +138,7 @@ impl Draft {
 
     /// A new CRD can change the config version of a spec that nobody has edited. That is no cause for a job, so all that
     /// bears the earlier version is given the new one.
-    fn restamp(&mut self, cx: &Input<'_>) {
+    fn restamp(&mut self, cx: &Input) {
         let (lease, untyped, stored) = (cx.lease, cx.lease.spec.host_type.is_none(), &self.jobs.desired_version);
         let lost_its_type = !std::mem::replace(&mut self.claim.untyped, untyped) && untyped;
         if stored == cx.version() {
@@ -180,7 +180,7 @@ impl Draft {
             && !self.claim.self_allocated
     }
 
-    pub fn limits(&self, cx: &Input<'_>) -> Limits {
+    pub fn limits(&self, cx: &Input) -> Limits {
         let staggered = stagger_group(cx.policy, cx.binding.entry.as_deref()).is_some();
         Limits {
             guarded: cx.policy.guard.is_some() && !self.requests.guard_waived,
@@ -190,7 +190,7 @@ impl Draft {
     }
 
     /// A check that has to be made again does not cost the lease its place.
-    pub fn keep_place_in_queue(&mut self, cx: &Input<'_>) {
+    pub fn keep_place_in_queue(&mut self, cx: &Input) {
         let asked = &mut self.schedule.probes.admission;
         *asked = asked.or(cx.seen.admission.map(|(request, _)| request));
     }

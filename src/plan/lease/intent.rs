@@ -75,7 +75,7 @@ fn ask_for_search(launch: &Launch, urgent: bool, schedule: &mut Schedule) {
 }
 
 /// Gives the intent its job, and returns the job's config version. A job that was `requested` counts as a first attempt.
-pub fn confirm(cx: &Input<'_>, jobs: &mut Jobs, report: &JobReport, requested: bool) -> String {
+pub fn confirm(cx: &Input, jobs: &mut Jobs, report: &JobReport, requested: bool) -> String {
     let mut history = jobs.history.iter_mut().rev().filter(|job| job.touches_host());
     let (Some(job), earlier, memory) = (history.next(), history.next(), &mut jobs.memory) else { return String::new() };
     let retried = earlier.is_some_and(|earlier| {
@@ -100,7 +100,7 @@ pub fn withdraw(jobs: &mut Jobs) {
 }
 
 /// A launch that we gave up on may still land. Its job is cancelled, and awaited like any other.
-pub fn cancel_duplicates(cx: &Input<'_>, jobs: &mut Jobs, schedule: &mut Schedule) -> Flow {
+pub fn cancel_duplicates(cx: &Input, jobs: &mut Jobs, schedule: &mut Schedule) -> Flow {
     let cause = jobs.memory.cancel.as_ref().map(|cancel| cancel.cause);
     let cancelling = cause == Some(CancelCause::Duplicate);
     let (mut duplicate, mut unsearched) = (None, false);

@@ -86,7 +86,7 @@ pub enum JobStage {
     Done,
 }
 
-pub fn stage(cx: &Input<'_>, draft: &Draft) -> JobStage {
+pub fn stage(cx: &Input, draft: &Draft) -> JobStage {
     let kind = cx.job_type();
     let latest = draft.jobs.latest().filter(|job| job.kind == kind);
     match latest.map(|job| (job.state, job.config_version == cx.version())) {
@@ -109,7 +109,7 @@ pub fn job_message(text: &str, link: &str) -> String {
     format!("{text} {link}").trim().to_owned()
 }
 
-pub fn state_before_launch(cx: &Input<'_>) -> State {
+pub fn state_before_launch(cx: &Input) -> State {
     if cx.lease.is_deleted() {
         State::working(Reason::Deprovisioning, "Preparing to wipe the host.")
     } else {
@@ -117,7 +117,7 @@ pub fn state_before_launch(cx: &Input<'_>) -> State {
     }
 }
 
-pub fn active_state(cx: &Input<'_>, jobs: &Jobs) -> State {
+pub fn active_state(cx: &Input, jobs: &Jobs) -> State {
     let deleted = cx.lease.is_deleted();
     let Some(job) = jobs.latest() else { return state_before_launch(cx) };
     let state = match job.state {
@@ -131,7 +131,7 @@ pub fn active_state(cx: &Input<'_>, jobs: &Jobs) -> State {
     State::working(reason, format!("The {} job {state}.{}", job.kind, outcome_text(job)))
 }
 
-pub fn lose<T>(cx: &Input<'_>, jobs: &mut Jobs) -> Flow<T> {
+pub fn lose<T>(cx: &Input, jobs: &mut Jobs) -> Flow<T> {
     (jobs.memory.outcome_unknown, jobs.memory.cancel) = (true, None);
     if let Some(job) = jobs.latest_mut() {
         job.state = JobState::Unknown;
@@ -146,7 +146,7 @@ pub enum Ended {
 }
 
 /// Goes on once the active job has ended.
-pub fn await_end(cx: &Input<'_>, jobs: &mut Jobs, abandoned: bool, schedule: &mut Schedule) -> Flow<Ended> {
+pub fn await_end(cx: &Input, jobs: &mut Jobs, abandoned: bool, schedule: &mut Schedule) -> Flow<Ended> {
     let Some((id, job)) = jobs.latest().and_then(|job| Some((job.number()?, job.clone()))) else {
         return lose(cx, jobs);
     };
@@ -184,7 +184,7 @@ pub fn await_end(cx: &Input<'_>, jobs: &mut Jobs, abandoned: bool, schedule: &mu
 }
 
 /// Ids are unique only within one AAP, so a job that we launched must carry our token. Another controller's has none.
-fn is_a_strangers(cx: &Input<'_>, jobs: &Jobs, report: &JobReport) -> bool {
+fn is_a_strangers(cx: &Input, jobs: &Jobs, report: &JobReport) -> bool {
     let (Some(job), Some(launch)) = (jobs.latest(), &jobs.memory.launch) else { return false };
     let shown = !matches!(report.progress, JobProgress::Purged | JobProgress::Hidden);
     let dropped_it = jobs.memory.cancel.as_ref().is_some_and(|cancel| cancel.cause == CancelCause::VariablesIgnored);
@@ -197,7 +197,7 @@ fn is_a_strangers(cx: &Input<'_>, jobs: &Jobs, report: &JobReport) -> bool {
 }
 
 fn record_end(
-    cx: &Input<'_>,
+    cx: &Input,
     jobs: &mut Jobs,
     SeenJob { report, last_listed, .. }: &SeenJob,
     schedule: &mut Schedule,
@@ -228,7 +228,7 @@ fn record_end(
 
 /// Goes on with what a successful job says that it did, or with why that makes it a failure.
 fn judge_receipt(
-    cx: &Input<'_>,
+    cx: &Input,
     jobs: &Jobs,
     job: &JobReport,
     schedule: &mut Schedule,
@@ -259,7 +259,7 @@ fn judge_receipt(
 }
 
 /// AWX can call a live job failed and correct that later, so such a job is read again just before the next launch.
-pub fn confirm_failure(cx: &Input<'_>, jobs: &mut Jobs, schedule: &mut Schedule) -> Flow {
+pub fn confirm_failure(cx: &Input, jobs: &mut Jobs, schedule: &mut Schedule) -> Flow {
     let failed = jobs.latest().filter(|job| matches!(job.state, JobState::Failed | JobState::Canceled));
     let Some(id) = failed.and_then(Job::number) else { return Continue(()) };
     let Some(SeenJob { report: job, .. }) = cx.seen.job.as_ref().filter(|seen| seen.report.id == id && !seen.outdated)
@@ -284,7 +284,7 @@ pub fn confirm_failure(cx: &Input<'_>, jobs: &mut Jobs, schedule: &mut Schedule)
 
 /// Records the cancel, and gives the action that sends it until AAP accepts one.
 pub fn cancel(
-    cx: &Input<'_>,
+    cx: &Input,
     memory: &mut JobMemory,
     job: u64,
     cause: CancelCause,
@@ -312,7 +312,7 @@ pub fn cancel(
 }
 
 /// `state`, or what keeps us from following the job. That never fails the lease: the job may be doing well.
-pub fn unless_aap_fails(cx: &Input<'_>, state: State, answered: bool, schedule: &mut Schedule) -> State {
+pub fn unless_aap_fails(cx: &Input, state: State, answered: bool, schedule: &mut Schedule) -> State {
     if let Some(failures) = &cx.seen.aap_failures {
         return failure_state(cx, failures, schedule).in_phase(Phase::Progressing);
     }

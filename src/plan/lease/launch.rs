@@ -34,7 +34,7 @@ pub fn retry_delay(policy: &JobPolicy, attempts: u32) -> Duration {
 }
 
 /// Goes on only when no job of this lease can be running.
-pub fn follow_jobs(cx: &Input<'_>, draft: &mut Draft) -> Flow {
+pub fn follow_jobs(cx: &Input, draft: &mut Draft) -> Flow {
     let Draft { claim, jobs, requests, findings, schedule, facts, .. } = draft;
     if jobs.is_active() {
         preflight::check_aap_configured(cx, findings)?;
@@ -64,7 +64,7 @@ pub fn follow_jobs(cx: &Input<'_>, draft: &mut Draft) -> Flow {
 }
 
 /// The state of a lease whose job has failed, unless the next attempt is due.
-pub fn failure_to_wait_out(cx: &Input<'_>, draft: &mut Draft) -> Option<State> {
+pub fn failure_to_wait_out(cx: &Input, draft: &mut Draft) -> Option<State> {
     let job = draft.jobs.latest().filter(|_| jobs::stage(cx, draft) == JobStage::Failed)?.clone();
     let Jobs { memory, history, .. } = &mut draft.jobs;
     if memory.attempts == 0 {
@@ -88,7 +88,7 @@ pub fn failure_to_wait_out(cx: &Input<'_>, draft: &mut Draft) -> Option<State> {
 }
 
 /// Goes on when the job may be launched. `in_use` says that it would disrupt a tenant.
-pub fn await_admission(cx: &Input<'_>, draft: &mut Draft, in_use: bool) -> Flow {
+pub fn await_admission(cx: &Input, draft: &mut Draft, in_use: bool) -> Flow {
     // A lease that cannot launch must not take a place from one that can.
     claim::write_backoff(cx, &mut draft.schedule)?;
     check_rate(cx, &draft.jobs.memory, &mut draft.schedule)?;
@@ -103,7 +103,7 @@ pub fn await_admission(cx: &Input<'_>, draft: &mut Draft, in_use: bool) -> Flow 
 }
 
 /// What the status says while a launch or a reset waits for the limiter.
-pub fn not_admitted(cx: &Input<'_>, answer: Admission, meanwhile: State, schedule: &Schedule) -> StatusUpdate {
+pub fn not_admitted(cx: &Input, answer: Admission, meanwhile: State, schedule: &Schedule) -> StatusUpdate {
     let powering_on = schedule.probes.admission.is_some_and(|request| request.work == Work::PowerOn);
     StatusUpdate::Report(match answer {
         Admission::Asked | Admission::Granted => return StatusUpdate::Pending(meanwhile),
@@ -121,7 +121,7 @@ pub fn not_admitted(cx: &Input<'_>, answer: Admission, meanwhile: State, schedul
     })
 }
 
-fn check_rate(cx: &Input<'_>, memory: &JobMemory, schedule: &mut Schedule) -> Flow {
+fn check_rate(cx: &Input, memory: &JobMemory, schedule: &mut Schedule) -> Flow {
     let (kind, most) = (cx.job_type(), cx.policy.jobs.max_launches_per_hour);
     let mut stored = if kind == JobType::Provision { memory.provisions.iter() } else { memory.wipes.iter() };
     let mut seen = cx.seen.launches.iter().filter(|(launched, _)| *launched == kind).map(|(_, at)| at);
@@ -138,7 +138,7 @@ fn check_rate(cx: &Input<'_>, memory: &JobMemory, schedule: &mut Schedule) -> Fl
 }
 
 /// Records the intent, and launches once that is stored.
-pub fn launch(cx: &Input<'_>, jobs: &mut Jobs, template: Template, template_id: String) -> Outcome {
+pub fn launch(cx: &Input, jobs: &mut Jobs, template: Template, template_id: String) -> Outcome {
     let (kind, send, config_version) = (cx.job_type(), cx.nonce, cx.version().to_owned());
     let prefix = format!("{}-{kind}-", cx.lease.meta.uid);
     let repeated = jobs.memory.launch.take().filter(|earlier| {
@@ -160,7 +160,7 @@ pub fn launch(cx: &Input<'_>, jobs: &mut Jobs, template: Template, template_id: 
     )
 }
 
-pub fn append_job(cx: &Input<'_>, jobs: &mut Jobs, id: String, state: JobState) {
+pub fn append_job(cx: &Input, jobs: &mut Jobs, id: String, state: JobState) {
     let (kind, timestamp, config_version) = (cx.job_type(), cx.timestamp(), cx.version().to_owned());
     let (message, foreign) = Default::default();
     jobs.history.push(Job { id, kind, state, timestamp, config_version, message, foreign });

@@ -22,36 +22,38 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use self::{
     draft::{Draft, StoredMemory},
-    outcome::{End, Flow, Outcome, State, StatusUpdate, report},
+    outcome::{End, Flow, State, StatusUpdate, report},
 };
 pub use self::{
     launch::retry_delay,
+    outcome::Outcome,
     ownership::{Ownership, ownership},
     previous::Previous,
     requests::{has_request_under_way, objection},
 };
-use super::decision::{Decision, Input, Write};
+use super::{
+    decision::{Fact, Input, Write},
+    schedule::Schedule,
+};
 use crate::lease::Phase;
 
-pub fn decide(cx: &Input<'_>) -> Decision {
+/// The outcome's writes begin with the status, if that is to be written.
+pub fn decide(cx: &Input) -> (Outcome, Schedule, Vec<Fact>) {
     let mut draft = Draft::recall(cx);
-    let Break(Outcome { update, mut writes, action }) = find_outcome(cx, &mut draft);
-    let update = match update {
-        StatusUpdate::Pending(fallback) => {
-            draft.keep_place_in_queue(cx);
-            readiness::state_while_pending(cx, &draft, fallback).map_or(StatusUpdate::NoWrite, StatusUpdate::Report)
-        }
-        update => update,
-    };
-    let (schedule, facts, status) = render::render(cx, draft, update);
-    // An action's write goes out even if it changes nothing, to prove that the lease has not changed either.
-    if let Some(status) = status.filter(|status| action.is_some() || cx.previous().differs_from(status)) {
-        writes.insert(0, Write::Status(status));
+    let Break(mut outcome) = find_outcome(cx, &mut draft);
+    if let StatusUpdate::Pending(fallback) = outcome.update {
+        draft.keep_place_in_queue(cx);
+        outcome.update =
+            readiness::state_while_pending(cx, &draft, fallback).map_or(StatusUpdate::NoWrite, StatusUpdate::Report);
     }
-    Decision { writes, action, facts, probes: schedule.probes, wake: schedule.wake }
+    // An action's write goes out even if it changes nothing, to prove that the lease has not changed either.
+    let status = render::render(cx, &draft, &outcome.update)
+        .filter(|status| outcome.action.is_some() || status != cx.previous().whole());
+    outcome.writes.splice(..0, status.map(Write::Status));
+    (outcome, draft.schedule, draft.facts)
 }
 
-fn find_outcome(cx: &Input<'_>, draft: &mut Draft) -> End {
+fn find_outcome(cx: &Input, draft: &mut Draft) -> End {
     ownership::step(cx, draft)?;
     if cx.lease.is_deleted() {
         requests::step(cx, draft)?;
@@ -67,7 +69,7 @@ fn find_outcome(cx: &Input<'_>, draft: &mut Draft) -> End {
 }
 
 /// Says that a new or moved lease is in hand, before anything slow is tried.
-fn announce(cx: &Input<'_>, draft: &mut Draft) -> Flow {
+fn announce(cx: &Input, draft: &mut Draft) -> Flow {
     let earlier_host = std::mem::replace(&mut draft.claim.host, cx.binding.host_id.clone());
     if !earlier_host.is_empty() && earlier_host != cx.binding.host_id {
         draft.power.leave_host();

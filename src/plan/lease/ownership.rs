@@ -58,7 +58,7 @@ fn was_held(lease: &Lease, binding: &HostBinding) -> bool {
     lease.has_finalizer() || matches!(binding.claim, Claim::Ours(_))
 }
 
-pub fn step(cx: &Input<'_>, draft: &mut Draft) -> Flow {
+pub fn step(cx: &Input, draft: &mut Draft) -> Flow {
     let (lease, binding, policy) = (cx.lease, cx.binding, cx.policy);
     let (ownership, paused) = (ownership(lease, binding, policy), policy.paused || lease.is_paused());
     if matches!(ownership, Ownership::Unreadable | Ownership::Released) {
@@ -97,7 +97,7 @@ pub fn step(cx: &Input<'_>, draft: &mut Draft) -> Flow {
 }
 
 /// The record comes before the spec: creating it is what keeps two leases from one host.
-fn allocate(cx: &Input<'_>, draft: &mut Draft) -> End {
+fn allocate(cx: &Input, draft: &mut Draft) -> End {
     draft.claim.self_allocated = true;
     if cx.binding.host_id.is_empty() {
         let of_type = cx.lease.spec.host_type.as_ref().map(|name| format!(" of type \"{}\"", sanitize(name)));
@@ -116,7 +116,7 @@ fn allocate(cx: &Input<'_>, draft: &mut Draft) -> End {
     assign(cx, draft)
 }
 
-fn assign(cx: &Input<'_>, draft: &mut Draft) -> End {
+fn assign(cx: &Input, draft: &mut Draft) -> End {
     let (host_id, host_class) = (cx.binding.host_id.clone(), cx.policy.host_class.clone());
     claim::write_only(cx, Write::Edit(Edit::Assign { host_id, host_class }), &mut draft.schedule)
 }

@@ -27,7 +27,7 @@ pub fn fail<T>(state: State, findings: &mut Findings) -> Flow<T> {
 }
 
 /// A lasting fault stalls the lease. A passing one fails it once it has gone on for `retry.stalled`.
-pub fn failure_state(cx: &Input<'_>, failures: &FailureStreak, schedule: &mut Schedule) -> State {
+pub fn failure_state(cx: &Input, failures: &FailureStreak, schedule: &mut Schedule) -> State {
     let (reason, message) = (failures.fault.reason, failures.fault.message.as_str());
     if !failures.fault.is_transient() {
         return State::stalled(reason, message);
@@ -41,12 +41,12 @@ pub fn failure_state(cx: &Input<'_>, failures: &FailureStreak, schedule: &mut Sc
     State::failed(reason, message).in_phase(if cx.now >= deadline { Phase::Failed } else { Phase::Progressing })
 }
 
-pub fn check_spec(cx: &Input<'_>, findings: &mut Findings) -> Flow {
+pub fn check_spec(cx: &Input, findings: &mut Findings) -> Flow {
     let Some(problem) = &cx.lease.spec.invalid else { return Continue(()) };
     fail(State::stalled(Reason::InvalidSpec, format!("{problem}. Correct it.")), findings)
 }
 
-pub fn check_aap_configured(cx: &Input<'_>, findings: &mut Findings) -> Flow {
+pub fn check_aap_configured(cx: &Input, findings: &mut Findings) -> Flow {
     if cx.policy.aap_configured {
         return Continue(());
     }
@@ -55,7 +55,7 @@ pub fn check_aap_configured(cx: &Input<'_>, findings: &mut Findings) -> Flow {
 }
 
 /// `None` while the check is running. An old result serves for queueing, but not for the launch itself.
-pub fn check_template(cx: &Input<'_>, findings: &mut Findings, schedule: &mut Schedule) -> Flow<Option<Template>> {
+pub fn check_template(cx: &Input, findings: &mut Findings, schedule: &mut Schedule) -> Flow<Option<Template>> {
     check_aap_configured(cx, findings)?;
     let (jobs, seen) = (&cx.policy.jobs, cx.seen);
     let name = if cx.job_type() == JobType::Provision { &jobs.provision_template } else { &jobs.deprovision_template };

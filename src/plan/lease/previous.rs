@@ -26,10 +26,6 @@ impl<'a> Previous<'a> {
         self.status
     }
 
-    pub(super) fn differs_from(self, status: &Status) -> bool {
-        self.status != status
-    }
-
     pub fn operation(self) -> Result<Option<Operation>, UnreadableOperation> {
         Operation::of(self.status)
     }

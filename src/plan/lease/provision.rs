@@ -21,7 +21,7 @@ use crate::{
     },
 };
 
-pub fn step(cx: &Input<'_>, draft: &mut Draft) -> End {
+pub fn step(cx: &Input, draft: &mut Draft) -> End {
     if draft.requests.pending() == Some(Request::Adopt) {
         (draft.requests.pending_job, draft.jobs.memory.foreign_data) = (None, false);
         cx.version().clone_into(&mut draft.claim.accepted_version);
@@ -48,7 +48,7 @@ pub fn step(cx: &Input<'_>, draft: &mut Draft) -> End {
     Break(Outcome { update: StatusUpdate::Report(state), ..power })
 }
 
-fn install(cx: &Input<'_>, draft: &mut Draft) -> End {
+fn install(cx: &Input, draft: &mut Draft) -> End {
     let template = preflight::check_template(cx, &mut draft.findings, &mut draft.schedule)?;
     let sample = bmc::read(cx, draft)?;
     if power::earlier_reset_may_land(&draft.power.memory, &power_input(cx, draft, sample), &mut draft.schedule) {
@@ -78,7 +78,7 @@ fn power_input<'a>(cx: &Input<'a>, draft: &Draft, sample: Sample<'a>) -> PowerIn
     PowerInput { wanted, last_synced, sample, seen, limits, policy, now, nonce }
 }
 
-fn keep_power(cx: &Input<'_>, draft: &mut Draft) -> End {
+fn keep_power(cx: &Input, draft: &mut Draft) -> End {
     let sample = bmc::read(cx, draft)?;
     claim::ensure_record(cx, bmc::record_with_identity(cx, sample.reading), &mut draft.schedule)?;
     bmc::pass_preflight(cx, draft);
@@ -110,7 +110,7 @@ fn keep_power(cx: &Input<'_>, draft: &mut Draft) -> End {
     report(State::failed(reason, message))
 }
 
-fn change_power(cx: &Input<'_>, draft: &mut Draft, refusal: Option<&Fault>, reset: ResetStep) -> End {
+fn change_power(cx: &Input, draft: &mut Draft, refusal: Option<&Fault>, reset: ResetStep) -> End {
     let mut state = match refusal {
         Some(fault) if !fault.is_transient() => State::stalled(fault.reason, ""),
         _ if draft.power.memory.timeouts > 0 => State::failed(
@@ -137,7 +137,7 @@ fn change_power(cx: &Input<'_>, draft: &mut Draft, refusal: Option<&Fault>, rese
     }
 }
 
-fn await_earlier_reset<T>(cx: &Input<'_>, draft: &mut Draft) -> Flow<T> {
+fn await_earlier_reset<T>(cx: &Input, draft: &mut Draft) -> Flow<T> {
     draft.findings.power = Some(PowerFinding::Changing);
     let message = "Waiting for an earlier power change to end, before going on with the new spec.".to_owned();
     report(State { message, ..bmc::changing_state(cx, &draft.power) })

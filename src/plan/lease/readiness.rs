@@ -9,7 +9,7 @@ use super::{
 use crate::{fault::Reason, lease::Phase, plan::decision::Input};
 
 /// Whether the stored phase is `Ready`, the history bears that out, and the spec calls for no work that we know of.
-pub fn stands_ready(cx: &Input<'_>, draft: &Draft) -> bool {
+pub fn stands_ready(cx: &Input, draft: &Draft) -> bool {
     let (previous, spec, power) = (cx.previous(), &cx.lease.spec, &draft.power.memory);
     // An allocator writes `Ready` on a lease that nobody has managed yet.
     let was_managed =
@@ -23,12 +23,12 @@ pub fn stands_ready(cx: &Input<'_>, draft: &Draft) -> bool {
 }
 
 /// Whether a standing `Ready` is our own finding for this config version, and so holds for this generation too.
-pub fn is_still_ready(cx: &Input<'_>, draft: &Draft) -> bool {
+pub fn is_still_ready(cx: &Input, draft: &Draft) -> bool {
     stands_ready(cx, draft) && draft.jobs.desired_version == cx.version() && cx.previous().has_all_evidence()
 }
 
 /// What to report while an observation is on its way. `None` leaves the status unwritten.
-pub fn state_while_pending(cx: &Input<'_>, draft: &Draft, fallback: State) -> Option<State> {
+pub fn state_while_pending(cx: &Input, draft: &Draft, fallback: State) -> Option<State> {
     let stored = cx.previous().state();
     let contradicted = !matches!(draft.findings.power, None | Some(PowerFinding::Synced(_)));
     if !cx.lease.is_deleted() && !contradicted && stands_ready(cx, draft) {

@@ -12,28 +12,23 @@ use crate::{
     fault::Reason,
     host::PowerState,
     lease::{Condition, ConditionType as Type, Job, Kind, Operation, PAUSED_ANNOTATION, Phase, Status, Truth},
-    plan::{
-        decision::{Fact, Input},
-        schedule::Schedule,
-    },
+    plan::decision::Input,
 };
 
-/// Returns the rest of the draft too. `None` leaves the status unwritten.
-pub fn render(cx: &Input<'_>, draft: Draft, update: StatusUpdate) -> (Schedule, Vec<Fact>, Option<Status>) {
-    let mut writer = match update {
-        StatusUpdate::NoWrite => return (draft.schedule, draft.facts, None),
-        _ => StatusWriter { cx, status: cx.previous().whole().clone() },
-    };
+/// `None` leaves the status unwritten.
+pub fn render(cx: &Input, draft: &Draft, update: &StatusUpdate) -> Option<Status> {
+    let status = (!matches!(update, StatusUpdate::NoWrite)).then(|| cx.previous().whole().clone())?;
+    let mut writer = StatusWriter { cx, status };
     writer.status.desired_config_version.clone_from(&draft.jobs.desired_version);
     writer.set_findings(&draft.findings);
-    writer.forget_what_a_job_changes(&draft);
+    writer.forget_what_a_job_changes(draft);
     match update {
-        StatusUpdate::Report(state) | StatusUpdate::Pending(state) => writer.report(&draft, state),
+        StatusUpdate::Report(state) | StatusUpdate::Pending(state) => writer.report(draft, state.clone()),
         StatusUpdate::StillReady(state) => {
             writer.carry_evidence();
-            writer.report(&draft, state.in_phase(Phase::Ready));
+            writer.report(draft, state.clone().in_phase(Phase::Ready));
         }
-        StatusUpdate::Paused => writer.pause(&draft),
+        StatusUpdate::Paused => writer.pause(draft),
         StatusUpdate::StandDown => {
             let message =
                 "The lease's hostClass is no longer this controller's. Whoever manages the new class takes over.";
@@ -42,16 +37,17 @@ pub fn render(cx: &Input<'_>, draft: Draft, update: StatusUpdate) -> (Schedule, 
         }
         StatusUpdate::SaveMemoryOnly | StatusUpdate::NoWrite => {}
     }
-    let Draft { stored, mut claim, jobs, mut power, requests, schedule, facts, .. } = draft;
-    power.powered_on.take_if(|_| cx.lease.is_deleted() && jobs.has_begun_wipe());
-    claim.known_from_birth &= jobs.latest().is_none_or(Job::is_intent);
+    let Draft { jobs, power, requests, .. } = draft;
     // What we cannot read may matter to the release that wrote it, so it stays until a person decides.
-    if stored != StoredMemory::Unreadable || requests.received.is_some() {
-        let operation = Operation { claim, jobs: jobs.memory, power: power.memory, requests };
+    if draft.stored != StoredMemory::Unreadable || requests.received.is_some() {
+        let mut claim = draft.claim.clone();
+        claim.known_from_birth &= jobs.latest().is_none_or(Job::is_intent);
+        let operation =
+            Operation { claim, jobs: jobs.memory.clone(), power: power.memory.clone(), requests: requests.clone() };
         writer.set(Type::Operation, true, "Recorded", &operation.to_json());
     }
-    let (jobs, powered_on, restart_trigger) = (jobs.history, power.powered_on, power.restart_trigger);
-    (schedule, facts, Some(Status { jobs, powered_on, restart_trigger, ..writer.status }))
+    let powered_on = power.powered_on.filter(|_| !(cx.lease.is_deleted() && jobs.has_begun_wipe()));
+    Some(Status { jobs: jobs.history.clone(), powered_on, restart_trigger: power.restart_trigger, ..writer.status })
 }
 
 struct StatusWriter<'a> {

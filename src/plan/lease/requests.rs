@@ -53,7 +53,7 @@ pub fn objection(lease: &Lease, binding: &HostBinding, policy: &Policy, request:
 }
 
 /// A request is recorded, then its annotation removed, then applied: so a crash neither loses nor repeats it.
-pub fn step(cx: &Input<'_>, draft: &mut Draft) -> Flow {
+pub fn step(cx: &Input, draft: &mut Draft) -> Flow {
     let asked = cx.lease.request();
     let parsed = asked.and_then(|text| text.parse::<Request>().ok());
     if draft.requests.received.or(parsed) == Some(Request::Adopt) && is_new(cx, draft) && claim::obstacle(cx).is_some()
@@ -83,12 +83,12 @@ pub fn step(cx: &Input<'_>, draft: &mut Draft) -> Flow {
     Break(Outcome::from(save(cx, draft)).then([Write::Edit(Edit::RemoveRequest)]))
 }
 
-fn is_new(cx: &Input<'_>, draft: &Draft) -> bool {
+fn is_new(cx: &Input, draft: &Draft) -> bool {
     !cx.lease.is_deleted() && draft.is_untouched() && !cx.holds_dirty_host()
 }
 
 /// The write must not repeat a `Ready` that a new spec, or the request itself, has outdated.
-fn save(cx: &Input<'_>, draft: &mut Draft) -> StatusUpdate {
+fn save(cx: &Input, draft: &mut Draft) -> StatusUpdate {
     match cx.previous().phase() {
         Some(Phase::Ready) if cx.lease.is_deleted() => StatusUpdate::Report(jobs::state_before_launch(cx)),
         Some(Phase::Ready) if !stands_ready(cx, draft) => bmc::await_reading(cx, draft),
@@ -96,13 +96,13 @@ fn save(cx: &Input<'_>, draft: &mut Draft) -> StatusUpdate {
     }
 }
 
-fn ignore(cx: &Input<'_>, draft: &mut Draft, request: &str, why: &str) {
+fn ignore(cx: &Input, draft: &mut Draft, request: &str, why: &str) {
     let message = format!("{REQUEST_ANNOTATION} \"{}\" was ignored: {why}.", sanitize(request));
     draft.requests.ignored = Some(IgnoredRequest { message: message.clone(), at: cx.now });
     draft.facts.push(Fact::Warning { reason: Reason::RequestIgnored, message });
 }
 
-fn find_objection(cx: &Input<'_>, draft: &Draft, request: Request) -> Option<&'static str> {
+fn find_objection(cx: &Input, draft: &Draft, request: Request) -> Option<&'static str> {
     let (deleted, previous, power) = (cx.lease.is_deleted(), cx.previous(), &draft.power.memory);
     let (unknown, stage) = (claim::unknown_history(cx, draft), jobs::stage(cx, draft));
     let in_doubt = !deleted && unknown.is_some();
@@ -151,7 +151,7 @@ fn find_objection(cx: &Input<'_>, draft: &Draft, request: Request) -> Option<&'s
     objections.iter().find(|(applies, _)| *applies).map(|(_, why)| *why)
 }
 
-fn apply(cx: &Input<'_>, draft: &mut Draft, request: Request) {
+fn apply(cx: &Input, draft: &mut Draft, request: Request) {
     let pending = Some(PendingJob { request, config_version: cx.version().to_owned() });
     match request {
         Request::Retry => {

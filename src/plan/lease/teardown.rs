@@ -19,7 +19,7 @@ use crate::{
     },
 };
 
-pub fn step(cx: &Input<'_>, draft: &mut Draft) -> End {
+pub fn step(cx: &Input, draft: &mut Draft) -> End {
     let abandoned = draft.requests.abandoned;
     let may_be_ours = cx.lease.has_finalizer() || claim::history_leaves_dirty(cx, draft);
     claim::unreadable_record(cx).filter(|_| may_be_ours && !abandoned).map_or(Continue(()), report)?;
@@ -50,7 +50,7 @@ pub fn step(cx: &Input<'_>, draft: &mut Draft) -> End {
 }
 
 /// Whether the host is this lease's to wipe, though its record does not say so yet.
-fn is_unmarked_and_dirty(cx: &Input<'_>, draft: &Draft) -> bool {
+fn is_unmarked_and_dirty(cx: &Input, draft: &Draft) -> bool {
     let unmarked = match &cx.binding.claim {
         Claim::Free => !cx.binding.host_id.is_empty(),
         Claim::Ours(record) | Claim::Orphaned(record) => record.dirty.is_none(),
@@ -61,7 +61,7 @@ fn is_unmarked_and_dirty(cx: &Input<'_>, draft: &Draft) -> bool {
     unmarked && (claim::history_leaves_dirty(cx, draft) || claim::lacks_history(cx, draft) || history_lost)
 }
 
-fn wipe(cx: &Input<'_>, draft: &mut Draft, template_id: &str) -> End {
+fn wipe(cx: &Input, draft: &mut Draft, template_id: &str) -> End {
     launch::failure_to_wait_out(cx, draft).map_or(Continue(()), report)?;
     let Some(template) = preflight::check_template(cx, &mut draft.findings, &mut draft.schedule)? else {
         return end(StatusUpdate::Pending(jobs::state_before_launch(cx)));
@@ -73,7 +73,7 @@ fn wipe(cx: &Input<'_>, draft: &mut Draft, template_id: &str) -> End {
 }
 
 /// One search and one cancel, and no waiting: `abandon` is the way out when AAP is gone.
-fn abandon_jobs(cx: &Input<'_>, draft: &mut Draft) -> Flow {
+fn abandon_jobs(cx: &Input, draft: &mut Draft) -> Flow {
     if draft.jobs.memory.outcome_unknown || !cx.policy.aap_configured {
         return Continue(());
     }
@@ -90,7 +90,7 @@ fn abandon_jobs(cx: &Input<'_>, draft: &mut Draft) -> Flow {
 }
 
 /// OSAC's allocator frees whatever `externalHostID` names, so it must never name another lease's host.
-fn release(cx: &Input<'_>, draft: &mut Draft, mark_clean: Option<Write>) -> End {
+fn release(cx: &Input, draft: &mut Draft, mark_clean: Option<Write>) -> End {
     claim::write_backoff(cx, &mut draft.schedule)?;
     let others = matches!(cx.binding.claim, Claim::HeldByOther | Claim::Unreadable);
     let host_id = if others { String::new() } else { cx.binding.host_id.clone() };
