@@ -83,6 +83,10 @@ fn reach(row: u32, rig: &mut Rig) {
                 rig.note(Observation::BmcEvent).run();
             }
         }
+        35 => {
+            rig.edit(new_image).on_cancel = ServerBehaviour::Ignores;
+            rig.wait(7200 + 900);
+        }
         _ => panic!("no way to reach L{row} is known"),
     }
     rig.run();
