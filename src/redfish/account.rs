@@ -16,6 +16,8 @@ pub struct Account {
     pub password: SecretString,
     pub session: Option<Session>,
     pub has_had_session: bool,
+    /// Whether a token has ever fetched a document.
+    pub has_read_by_session: bool,
     pub fallback: Fallback,
     /// Set when the BMC takes Basic for everything but events.
     pub basic_fails_for_events: bool,
@@ -73,6 +75,7 @@ impl Account {
             password,
             session: None,
             has_had_session: false,
+            has_read_by_session: false,
             fallback: Fallback::Off,
             basic_fails_for_events: false,
             budget: LoginBudget::default(),

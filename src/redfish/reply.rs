@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::{
     faults,
@@ -31,6 +31,10 @@ pub struct Reply {
 impl Reply {
     pub fn header(&self, name: &str) -> Option<&str> {
         Some(self.headers.get(name)?.to_str().ok()?.trim()).filter(|value| !value.is_empty())
+    }
+
+    pub fn is_document(&self) -> bool {
+        self.status.is_success() && schema::parse::<IgnoredAny>(&self.body).is_some()
     }
 
     pub fn is_missing(&self) -> bool {

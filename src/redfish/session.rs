@@ -30,10 +30,14 @@ pub async fn send(exchange: &mut Exchange, request: &HttpRequest<'_>) -> Result<
     exchange.state.accounts[account].budget.begin_request(request.path);
     loop {
         let credential = credential(exchange, account).await?;
-        let reply = exchange.transport.send(request, &credential).await?;
+        let outcome = exchange.transport.send(request, &credential).await;
         if matches!(credential, Credential::Basic(_)) {
+            return Ok(judge_basic(exchange, account, request, outcome?)?);
+        }
+        if let Some(reply) = read_by_basic_instead(exchange, account, request, outcome.as_ref().ok()).await {
             return Ok(judge_basic(exchange, account, request, reply)?);
         }
+        let reply = outcome?;
         let (policy, held) = (exchange.resources.retry(), &mut exchange.state.accounts[account]);
         if reply.status.is_success() {
             held.budget.accepted();
@@ -98,12 +102,8 @@ async fn new_session_refused(
         let basic = held.basic();
         let reply = exchange.transport.send(request, &basic).await?;
         if reply.status.is_success() {
-            held.fallback = Fallback::OnTrial;
-            exchange.bmc.stop_listening();
-            // Its own token may be of no use for this either. It is new, so the path is still ours.
-            if let Some(path) = held.session.take().and_then(|session| session.path) {
-                exchange.transport.send(&HttpRequest::delete(&path), &basic).await.ok();
-            }
+            give_up_sessions(exchange, account).await;
+            return Ok(judge_basic(exchange, account, request, reply)?);
         }
         if !reply.is_unauthenticated() && reply.status != StatusCode::FORBIDDEN {
             return Ok(judge_basic(exchange, account, request, reply)?);
@@ -117,6 +117,48 @@ async fn new_session_refused(
         }
     }
     Ok(refusal)
+}
+
+/// Until a token has fetched a document, an error, a login page or a redirect loop may mean that tokens are useless.
+/// Gives the document if Basic gets it. A reset is never tried this way: one that failed may have been carried out.
+async fn read_by_basic_instead(
+    exchange: &mut Exchange,
+    account: usize,
+    request: &HttpRequest<'_>,
+    by_token: Option<&Reply>,
+) -> Option<Reply> {
+    let (policy, held) = (exchange.resources.retry(), &mut exchange.state.accounts[account]);
+    held.has_read_by_session = held.has_read_by_session || by_token.is_some_and(Reply::is_document);
+    let has_other_cause = by_token.map_or(exchange.transport.timed_out, |reply| {
+        let is_refused = reply.is_unauthenticated() || reply.status == StatusCode::FORBIDDEN;
+        is_refused || reply.is_busy() || (reply.is_missing() && reply.path == request.path)
+    });
+    let may_use_basic = exchange.transport.access.auth == Auth::Auto && !held.budget.was_rejected_lately(&policy);
+    if held.has_read_by_session || has_other_cause || !may_use_basic || !request.is_read() {
+        return None;
+    }
+    let reply = exchange.transport.send(request, &held.basic()).await.ok()?;
+    if reply.is_unauthenticated() {
+        held.budget.rejected(reply.fault(), exchange.patience);
+    }
+    if !reply.is_document() {
+        return None;
+    }
+    give_up_sessions(exchange, account).await;
+    Some(reply)
+}
+
+/// For when Basic has just done what the session could not.
+async fn give_up_sessions(exchange: &mut Exchange, account: usize) {
+    let held = &mut exchange.state.accounts[account];
+    held.fallback = Fallback::OnTrial;
+    exchange.bmc.stop_listening();
+    // Its token may be of no use for a logout either. But the path of an older session may be someone else's by now.
+    let Some(session) = held.session.take() else { return };
+    let credential = if exchange.has_logged_in { held.basic() } else { Credential::Token(session.token) };
+    if let Some(path) = session.path {
+        exchange.transport.send(&HttpRequest::delete(&path), &credential).await.ok();
+    }
 }
 
 async fn send_without_credentials(exchange: &mut Exchange, request: &HttpRequest<'_>) -> Result<Reply, SendError> {

@@ -77,6 +77,10 @@ impl<'a> HttpRequest<'a> {
         Self { method: Method::GET, path, accept: "application/json", body: None, permit: None }
     }
 
+    pub fn is_read(&self) -> bool {
+        self.method == Method::GET
+    }
+
     pub fn events(path: &'a str) -> Self {
         Self { accept: "text/event-stream", ..Self::get(path) }
     }

@@ -70,6 +70,23 @@ async fn a_token_that_is_refused_gives_way_to_basic_and_leaks_no_session() {
 }
 
 #[tokio::test]
+async fn a_token_that_never_fetches_a_document_gives_way_to_basic() {
+    let replies: [fn() -> Reply; 5] = [
+        || Reply::new(302, "").header("Location", "/login.html"),
+        || Reply::new(200, "<html>Log in</html>"),
+        || Reply::error(500, "Base.1.12.InternalError"),
+        || Reply::new(400, ""),
+        Reply::hang_up,
+    ];
+    for (case, reply) in replies.into_iter().enumerate() {
+        let rig = Rig::new().await;
+        let refused = refuse(&rig, has_token, reply);
+        rig.cycle().await;
+        assert!(refused() > 0 && rig.bmc.counts().logins == 1, "case {case}");
+    }
+}
+
+#[tokio::test]
 async fn basic_survives_a_stray_rejection_and_gives_way_once_it_is_switched_off() {
     let rig = Rig::new().await;
     let logins = refuse(&rig, Request::is_login, asks_for_basic);
