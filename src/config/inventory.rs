@@ -51,7 +51,7 @@ pub struct HostsFile {
 pub struct Inventory<'a> {
     files: &'a mut Files,
     defaults: Arc<BmcAccess>,
-    hosts: HostList,
+    pub(super) hosts: HostList,
     labels: usize,
     /// The present id of each renamed host, by its previous ones.
     renamed: HashMap<String, String>,
@@ -79,7 +79,7 @@ impl<'a> Inventory<'a> {
                 while let Some(host) = sheet.next_host(filter.as_mut())? {
                     self.add(&path, host)?;
                 }
-                warnings = sheet.header.warnings(&columns);
+                warnings = [sheet.header.warnings(&columns), sheet.warnings].concat();
             }
             "toml" | "yaml" | "yml" | "json" if !columns.is_empty() => {
                 return Err(refused("hosts_columns is for a .csv, .tsv or .txt file; remove it"));

@@ -135,12 +135,10 @@ impl Header {
             Column::Secret if names_a_secret(heading) => {
                 Some(format!("the column \"{heading}\" is not read: {SECRETS_BELONG_IN_FILES}"))
             }
-            Column::Label(_) if explicit_label(heading).is_none() => {
-                let unused = |key: &&str| !named.contains_key(key) && self.position(key).is_none();
-                let key = ["serial", "port"].into_iter().filter(unused).find(|key| hints_at(heading, key))?;
-                Some(format!(
-                    "the column \"{heading}\" is only a label; set hosts_columns.{key} to that heading, or to \"{NO_COLUMN}\""
-                ))
+            Column::Label(_) if !self.is_export && explicit_label(heading).is_none() => {
+                let is_the_bmcs = |key: &&str| !named.contains_key(key) && headings::rank(heading, key) == Some(0);
+                let key = ["address", "port"].into_iter().find(is_the_bmcs)?;
+                Some(format!("the column \"{heading}\" is only a label; to use it, name it in hosts_columns.{key}"))
             }
             _ => None,
         };
@@ -180,10 +178,16 @@ impl Header {
             headings::rank(&self.headings[index], key).or(is_the_key.then_some(usize::MAX)).filter(|_| is_free(index))
         };
         let best = (0..self.columns.len()).filter_map(rank).min();
-        let found = self.positions(|index, _| best.is_some() && rank(index) == best);
+        let mut found = self.positions(|index, _| best.is_some() && rank(index) == best);
+        // The first is given as the example, and in an export `ID` and `Address` are the least likely.
+        found.sort_by_key(|index| letters(&self.headings[*index]) == key);
+        let hinted = self.positions(|index, heading| is_free(index) && hints_at(heading, key));
+        let has_other_ports = || self.headings.iter().any(|heading| headings::names_other_equipment(heading));
         match found[..] {
+            [_] if key == "port" && best != Some(0) && has_other_ports() => Err(found),
             [index] => Ok(Some(index)),
-            [] if REQUIRED.contains(&key) => Err(self.positions(|_, heading| hints_at(heading, key))),
+            // A serial that is left as a label would switch the identity check off unnoticed.
+            [] if REQUIRED.contains(&key) || !hinted.is_empty() => Err(hinted),
             [] => Ok(None),
             _ => Err(found),
         }
@@ -205,6 +209,8 @@ impl Header {
 
     /// It repeats only headings that we know, since the row may turn out to be a host with its password.
     fn question(&self, doubts: &[(&str, Vec<usize>)]) -> String {
+        let is_optional = doubts.iter().any(|(key, _)| !REQUIRED.contains(key));
+        let or_none = if is_optional { ", or give \"none\" for no column" } else { "" };
         let (mut questions, mut example) = (Vec::new(), Vec::new());
         for (key, candidates) in doubts {
             let quoted: Vec<_> = candidates.iter().map(|index| format!("\"{}\"", self.headings[*index])).collect();
@@ -216,7 +222,7 @@ impl Header {
             example.push(format!("{key} = {}", quoted.first().map_or("\"HEADING\"", String::as_str)));
         }
         format!(
-            "{}; say which in the configuration, such as hosts_columns = {{ {} }}",
+            "{}; say which in the configuration, such as hosts_columns = {{ {} }}{or_none}",
             questions.join(", and "),
             example.join(", ")
         )

@@ -10,6 +10,8 @@ const MACHINE: &str = "(host|node|server|machine|device|system|computer|product)
 /// MAAS and Beaker write `power_address`, and TripleO `pm_addr`.
 const POWER: &str = "(powerparameters)?(power|pm)";
 
+const SERIAL_WORDS: [&str; 8] = ["serial", "serno", "sernr", "serienn", "deserie", "desérie", "servicetag", "svctag"];
+
 /// Patterns over a heading's `letters`. Where a key has two, the second counts only if the first finds no column.
 static USUAL: LazyLock<Vec<(&str, Regex)>> = LazyLock::new(|| {
     let patterns = [
@@ -51,7 +53,17 @@ pub fn rank(heading: &str, key: &str) -> Option<usize> {
 /// Whether a column might hold `key`, though only a person can say so.
 pub fn hints_at(heading: &str, key: &str) -> bool {
     let name = letters(heading);
+    let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+    let has_sn = || heading.split(|c: char| !c.is_alphanumeric() && c != '/').any(|word| letters(word) == "sn");
     rank(heading, key).is_some()
-        || (key == "address" && ANY_ADDRESS.is_match(&name))
-        || (key == "serial" && ["serial", "servicetag"].iter().any(|word| name.contains(word)))
+        || match key {
+            "address" => ANY_ADDRESS.is_match(&name),
+            "serial" => (has(&SERIAL_WORDS) || has_sn()) && !has(&["console", "baud", "serialport"]),
+            _ => false,
+        }
+}
+
+/// Whether a column is about something else that has ports.
+pub fn names_other_equipment(heading: &str) -> bool {
+    ["switch", "pdu", "patch", "panel", "console", "kvm", "vlan"].iter().any(|word| letters(heading).contains(word))
 }

@@ -22,6 +22,8 @@ const MAX_ROW_MIB: usize = 1;
 const MAX_COLUMNS: usize = 20_000;
 /// What exports put in a cell that has no value.
 const NO_VALUE: [&str; 7] = ["NULL", "NoObject", "None", "null", "N/A", "-", "—"];
+/// What a template puts under its headings.
+const COLUMN_DESCRIPTIONS: [&str; 7] = ["string", "str", "text", "varchar", "required", "mandatory", "optional"];
 /// Exports give it as the BMC's port, but Redfish is never there.
 const IPMI_PORT: &str = "623";
 
@@ -77,6 +79,8 @@ pub struct Sheet<'a> {
     delimiter: u8,
     pub header: Header,
     has_had_a_host: bool,
+    /// One for each row that was skipped as an old header.
+    pub warnings: Vec<String>,
 }
 
 impl<'a> Sheet<'a> {
@@ -115,7 +119,7 @@ impl<'a> Sheet<'a> {
         let (rows, row, delimiter) = best.ok_or_else(|| ConfigError::at(file, 1, 1, problem))?;
         let header = Header::read(&row.cells(), named)
             .map_err(|(index, problem)| ConfigError::at(file, row.line, index + 1, problem))?;
-        let sheet = Self { rows, delimiter, header, has_had_a_host: false };
+        let sheet = Self { rows, delimiter, header, has_had_a_host: false, warnings: Vec::new() };
         sheet.check_quotes(&row).map(|()| sheet)
     }
 
@@ -173,6 +177,11 @@ impl<'a> Sheet<'a> {
                     )));
                 }
                 Some("address") => _ = host.insert("address".into(), value(&self.with_port(line, cell, cells)?)),
+                Some("uuid") if let Err(problem) = values::uuid(cell) => {
+                    return Err(error(&format!(
+                        "uuid: {problem}; to do without this column, set hosts_columns.uuid = \"none\""
+                    )));
+                }
                 Some("port") | None => {}
                 Some(key) => _ = host.insert(key.into(), value(cell)),
             }
@@ -230,19 +239,28 @@ impl<'a> Sheet<'a> {
     }
 
     /// Whether the row is the header of a further page, or the old header under a new one.
-    fn is_headings(&self, line: usize, cells: &[&str]) -> Result<bool, ConfigError> {
+    fn is_headings(&mut self, line: usize, cells: &[&str]) -> Result<bool, ConfigError> {
         let [id, address] = ["id", "address"].map(|key| self.cell(cells, key));
         let written: Vec<_> = self.header.headings.iter().map(String::as_str).collect();
         let is_repeat =
             ["id", "address"].iter().all(|key| self.cell(cells, key).eq_ignore_ascii_case(self.cell(&written, key)));
         let is_plain = columns::is_plain_header(cells);
-        if !(is_repeat || is_plain || are_headings(id, address) || are_headings(address, id)) {
+        if !(is_repeat
+            || is_plain
+            || are_headings(id, address)
+            || (headings::hints_at(id, "address") && are_headings(address, id)))
+        {
             return Ok(false);
         }
         let is_old_header = !self.has_had_a_host && !is_plain && are_headings(id, address);
         match cells.iter().zip(written).position(|(cell, first)| Column::headed(cell) != Column::headed(first)) {
             Some(index) if !is_old_header => {
                 Err(self.error(line, index, "this header differs from the first; use one order of columns"))
+            }
+            Some(_) if self.warnings.len() < MAX_TITLE_LINES => {
+                self.warnings
+                    .push(format!("line {line} of the host file, \"{id}\", is skipped as a second row of headings"));
+                Ok(true)
             }
             _ => Ok(true),
         }
@@ -298,10 +316,17 @@ fn is_rounded_number(cell: &str) -> bool {
 
 /// A host called `n1` may well have a BMC called `ilo`, so one cell that reads like a heading is not enough.
 fn are_headings(id: &str, address: &str) -> bool {
+    let is_words = |cell: &str| !cell.is_empty() && cell.chars().all(|c| c.is_alphabetic() || " _".contains(c));
+    let describes_a_column = |cell: &str| COLUMN_DESCRIPTIONS.contains(&&*headings::letters(cell));
     let is_only_a_word =
         headings::letters(address).len() == address.len() && headings::rank(address, "address") != Some(0);
-    headings::hints_at(address, "address")
-        && (headings::hints_at(id, "id") || !(is_only_a_word || id.contains(|c: char| c.is_ascii_digit())))
+    match headings::hints_at(address, "address") {
+        true => headings::hints_at(id, "id") || !(is_only_a_word || id.contains(|c: char| c.is_ascii_digit())),
+        false => {
+            (headings::hints_at(id, "id") && is_words(address))
+                || (describes_a_column(id) && describes_a_column(address))
+        }
+    }
 }
 
 /// `None` for an item that is not `name=value`.

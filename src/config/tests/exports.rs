@@ -71,6 +71,8 @@ fn an_ambiguous_export_says_which_columns_could_be_meant() {
         ("Name,IP Address\nn1,192.0.2.1", "hosts_columns = { address = \"IP Address\" }"),
         ("Name,BMC IP,BMC Hostname\nn1,192.0.2.1,a", "address could be in \"BMC IP\" or \"BMC Hostname\""),
         ("Compute,BMC IP,role,driver,pw\nn1,192.0.2.1,server,ipmi,hunter2", "no column is known to hold the id"),
+        ("Name,BMC,Switch,Port\nn1,a,sw1,12", "port could be in \"Port\""),
+        ("Name,Address,BMC IP\nn1,a,b", "{ address = \"BMC IP\" }"),
         ("id,address,Serial No.,S/N\nn1,a,1,2", "serial could be in \"Serial No.\" or \"S/N\""),
     ] {
         assert_refused(read("hosts.csv", text, ""), &["line 1", words, "hosts_columns"]);
@@ -120,14 +122,34 @@ fn a_plain_table_keeps_its_ids_addresses_and_labels() {
 fn a_column_that_is_not_used_as_it_seems_is_warned_of() {
     let warnings = |text: &str, settings: &str| read("hosts.csv", text, settings).unwrap().warnings().join("\n");
     assert!(warnings("name,bmc,bmc_password\nn1,a,hunter2", "").contains("\"bmc_password\" is not read"));
-    let table = "id,address,Board Serial\nn1,a,1";
-    assert!(warnings(table, "").contains("\"Board Serial\" is only a label"));
-    assert!(!warnings(table, "hosts_columns.serial = 'none'").contains("Board Serial"));
+    assert!(warnings("ID,Address,OOB IP\nn1,a,b", "").contains("\"OOB IP\" is only a label"));
+    assert!(warnings("id,address\nNODE,ILO_IP\nn1,a", "").contains("line 2 of the host file, \"NODE\", is skipped"));
+}
+
+#[test]
+fn a_column_that_may_hold_the_serial_is_never_just_a_label() {
+    for heading in
+        ["Ser. No.", "HW_SN", "Numéro de série", "Dell Service Tag", "Chassis Serial", "Serial-Nº", "Serial ID"]
+    {
+        let table = format!("id,address,{heading}\nn1,a,S1");
+        assert_refused(read("hosts.csv", &table, ""), &[&format!("serial = \"{heading}\""), "\"none\""]);
+        assert!(hosts(&table, &format!("hosts_columns.serial = '{heading}'"))[0].starts_with("n1 https://a S1"));
+    }
+    assert_eq!(hosts("id,address,Series,Serial Console\nn1,a,b,c", "").len(), 1);
 }
 
 #[test]
 fn a_second_row_of_headings_is_not_a_host() {
-    for old in ["NODE,ILO_IP", "hostname,ip", "Server Name,iDRAC Address", "Rechner,BMC_IP", "name,bmc"] {
+    for old in [
+        "NODE,ILO_IP",
+        "hostname,ip",
+        "Server Name,iDRAC Address",
+        "Rechner,BMC_IP",
+        "name,bmc",
+        "Server,Management",
+        "string,string",
+        "required,required",
+    ] {
         assert_eq!(hosts(&format!("id,address\n{old}\nn1,a"), ""), ["n1 https://a - -"], "{old}");
     }
     for rows in ["ILO_IP,NODE\na,n1", "n1,a\nNODE,ILO_IP"] {

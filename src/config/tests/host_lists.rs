@@ -3,7 +3,11 @@ use std::sync::Arc;
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::{Site, assert_refused};
-use crate::config::{ConfigError, HostList};
+use crate::config::{
+    ConfigError, HostList,
+    access::Files,
+    inventory::{HostsFile, Inventory},
+};
 
 const CSV: &str = "id,address,serial,rack\nn1,192.0.2.1,0123,Zürich\nn2,redfish://bmc2:8443,1.10,\n";
 
@@ -153,8 +157,12 @@ fn no_id_can_mean_two_hosts() {
 
 #[test]
 fn the_host_limit_is_exact() {
-    let rows: String = (0..=100_000).map(|n| format!("{n},b{n}\n")).collect();
-    assert_refused(read("csv", format!("id,address\n{rows}")), &["line 100002,", "limit of 100000 hosts"]);
+    let (site, mut files, host) = (Site::new(), Files::default(), Arc::default());
+    let mut inventory = Inventory::new(&mut files, Arc::default());
+    inventory.hosts = (1..100_000).map(|n| (format!("{n:06}"), Arc::clone(&host))).collect();
+    let path = site.write("hosts.csv", "id,address\nlast,a\nover,b");
+    let added = inventory.add_file(HostsFile { path, columns: Default::default(), filter: None });
+    assert_refused(added, &["line 3,", "limit of 100000 hosts"]);
 }
 
 #[test]
