@@ -21,11 +21,11 @@ project_url: https://git.example.com/hostleased.git
 # project_credential: git           # the name of a Source Control credential in AAP
 # playbook_folder: config/playbooks
 
-# The logins that jobs use for the BMCs, and for the upload folder if it has one.
+# The logins that jobs use for the BMCs, and for the upload folder. The shipped nginx.conf demands the second.
 bmc_username: root
 bmc_password_file: bmc-password
-# upload_username: jobs
-# upload_password_file: upload-password
+upload_username: jobs
+upload_password_file: upload-password
 
 # Both templates get these variables. See docs/playbooks.md.
 template_variables:

@@ -28,6 +28,7 @@ class SetUp(unittest.TestCase):
         self.settings |= {"url": f"http://127.0.0.1:{self.aap.server_port}", "token_group": None}
         (self.folder / "aap-admin-password").write_text(f"{ADMIN_PASSWORD}\n", encoding="utf-8")
         (self.folder / "bmc-password").write_bytes(f"\ufeff{BMC_PASSWORD}\r\n".encode())
+        (self.folder / "upload-password").write_text("upl0ad-secret")
         if gateway:
             self.use_tls()
         threading.Thread(target=self.aap.serve_forever, daemon=True).start()
@@ -65,7 +66,7 @@ class SetUp(unittest.TestCase):
         self.assertEqual(done.returncode, 2 if fails else 0, done.stdout)
         self.assertIn(fails, done.stdout)
         known = [row[name] for row in self.aap.objects.values() for name in ("password", "token") if name in row]
-        for secret in ["c4lv1n", "admin's", *known]:
+        for secret in ["c4lv1n", "upl0ad", "admin's", *known]:
             self.assertNotIn(secret, done.stdout)
         return done.stdout
 
@@ -125,7 +126,7 @@ class SetUp(unittest.TestCase):
         aap.repository = []
         self.play(fails="AAP could not fetch https://git.example.com/hostleased.git")
         aap.repository, aap.refused_kind = PLAYBOOKS, "credentials"
-        self.play(fails="Not valid: root  ********")
+        self.play(fails="Not valid: root jobs ******** ********")
         aap.refused_kind = ""
         self.play(service_user="admin", fails="users already include admin, which this playbook did not make")
         self.assertEqual([aap.objects[1]["password"], aap.objects[1]["is_superuser"]], [ADMIN_PASSWORD, True])
