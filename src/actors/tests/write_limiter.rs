@@ -2,18 +2,18 @@ use futures::FutureExt;
 
 use crate::actors::write_limiter::*;
 
-/// The indices of `ranks` in the order in which one slot serves them.
-fn served(ranks: &[Priority]) -> Vec<usize> {
+/// The indices of `priorities` in the order in which one permit serves them.
+fn served(priorities: &[Priority]) -> Vec<usize> {
     let write_limiter = WriteLimiter::new(1);
     let first = write_limiter.try_take();
-    let mut waiting: Vec<_> = ranks.iter().map(|priority| write_limiter.take(*priority).boxed().fuse()).collect();
+    let mut waiting: Vec<_> = priorities.iter().map(|priority| write_limiter.take(*priority).boxed().fuse()).collect();
     drop(first);
-    ranks.iter().map(|_| waiting.iter_mut().position(|wait| wait.now_or_never().is_some()).unwrap()).collect()
+    priorities.iter().map(|_| waiting.iter_mut().position(|wait| wait.now_or_never().is_some()).unwrap()).collect()
 }
 
 #[test]
 fn begun_work_goes_first_and_events_last() {
-    let ranks = [
+    let priorities = [
         Priority::Event,
         Priority::Routine(9),
         Priority::Routine(2),
@@ -21,7 +21,7 @@ fn begun_work_goes_first_and_events_last() {
         Priority::Changed,
         Priority::Begun,
     ];
-    assert_eq!(served(&ranks), [5, 4, 3, 2, 1, 0]);
+    assert_eq!(served(&priorities), [5, 4, 3, 2, 1, 0]);
 }
 
 #[test]

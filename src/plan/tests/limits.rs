@@ -1,4 +1,4 @@
-//! L28 and L29: what a lease asks of the gates, and what it shows meanwhile.
+//! L28 and L29: what a lease asks of the limiter, and what it shows meanwhile.
 
 use std::time::Duration;
 

@@ -28,13 +28,13 @@ pub struct View {
     pub known: Store,
     fleet: FleetIndex,
     bindings: [HostBinding; 2],
-    /// Of each lease and its tenure.
+    /// Of each lease and its binding.
     digests: [u64; 2],
     lease_version: Version,
     world: u64,
 }
 
-/// The ledger counts by what it answers.
+/// The index counts by what it answers.
 impl Hash for View {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         (&self.known, self.digests, self.world).hash(hasher);
@@ -78,7 +78,7 @@ impl View {
         self.known.record_versions[host] = store.record_versions[host];
     }
 
-    /// As in the supervisor, a lease learns of a new tenure only if the ledger says that it may have one.
+    /// As in the supervisor, a lease learns of a new binding only if the index says that it may have one.
     fn review(&mut self) {
         let changed = self.fleet.take_changed();
         for (index, lease) in self.known.leases.iter().enumerate() {

@@ -1,7 +1,7 @@
-//! An exhaustive check of the real `decide`, `Observations` and `FleetIndex` in small worlds of two leases and two hosts.
+//! An exhaustive check of the real `Driver` and `FleetIndex` in small worlds of two leases and two hosts.
 //!
 //! Every interleaving is tried of the daemon's writes, probes and actions, of late watches, and of the servers' own
-//! steps, with a bounded number of *deeds* (what people and other controllers do) and *faults* (a crash, a request or
+//! steps, with a bounded number of *user actions* (what people and other controllers do) and *faults* (a crash, a request or
 //! reply that is lost or refused, a job that fails or hangs, a reset that is ignored, drift). A late watch costs nothing.
 //! The rules are judged by what really happened on the hosts, not by what the daemon believes.
 //!
@@ -11,14 +11,14 @@
 //! - A reset takes effect within its timeout or never, and no reading is delayed past that time.
 //! - The store honours conditional writes, and only the daemon and `hostleased clear` write host records.
 //! - One daemon acts at a time. A failover is a crash, with the old leader's launches and resets still on their way.
-//! - The driver in `daemon.rs` does as the actors do: writes in order, the action only after all of them, and a live
+//! - `daemon.rs` does as the supervisor does: writes in order, stopping at the first that fails, and a live
 //!   read before a record is taken from a holder. The fleet limits grant every turn at once.
 //! - A person who abandons a lease, or removes it by force, answers for any job that it leaves running.
 //! - A lease that leaves a clean host does not wait for a reset in flight there. To the next lease, that is drift.
 //! - Time passes in steps that outlast every short timer, and only when the daemon has nothing in hand, though its
 //!   watch may still be behind. `retry.stalled` never runs out.
 //!
-//! Settling is checked from every reachable state, under one fair schedule without further deeds or faults.
+//! Settling is checked from every reachable state, under one fair schedule without further user actions or faults.
 
 mod daemon;
 mod rules;

@@ -41,7 +41,7 @@ const ALONE: &[UserAction] = &[
 const TOGETHER: &[UserAction] =
     &[ToggleHost, ToggleNoop, Ask(Reprovision), Ask(Adopt), Ask(Abandon), Delete, Purge, Clear];
 
-/// The most deeds and faults on any one path.
+/// The most user actions and faults on any one path.
 type Bound = (u8, u8);
 
 impl World {
@@ -87,7 +87,7 @@ fn check(name: &str, world: fn() -> World, quick: &[Bound], deep: &[Bound], reas
             let bound = bound
                 .split_once(',')
                 .and_then(|(user_actions, faults)| user_actions.parse().ok().zip(faults.parse().ok()));
-            (vec![bound.expect("MODEL_CHECK is `deep` or DEEDS,FAULTS")], cores, &[][..])
+            (vec![bound.expect("MODEL_CHECK is `deep` or ACTIONS,FAULTS")], cores, &[][..])
         }
     };
     let mut reached = Vec::new();
@@ -95,7 +95,7 @@ fn check(name: &str, world: fn() -> World, quick: &[Bound], deep: &[Bound], reas
         let mut world = world();
         (world.start.user_actions_left, world.start.faults_left) = (user_actions, faults);
         let (states, shown) = world.check(threads);
-        println!("{name}: {states} states with up to {user_actions} deeds and {faults} faults");
+        println!("{name}: {states} states with up to {user_actions} user actions and {faults} faults");
         reached.extend(shown);
     }
     let missed = Vec::from_iter(reasons.iter().filter(|reason| !reached.contains(reason)));
