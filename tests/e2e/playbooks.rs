@@ -1,4 +1,4 @@
-//! The example playbooks, run by ansible-core with the variables that the daemon sent to AAP.
+//! The shipped playbooks, run by ansible-core with the variables that the daemon sent to AAP.
 
 use std::{
     fs,
@@ -75,7 +75,7 @@ async fn launched(rig: &Rig, index: usize) -> Job {
 }
 
 #[tokio::test]
-async fn the_playbooks_install_and_wipe_an_emulated_server() {
+async fn the_released_variables_boot_an_installer_and_run_the_sites_wipe() {
     let (mut rig, emulator, folder) =
         (Rig::start(Store::Embedded, 0).await, Emulator::start().await, image_folder().await);
     let password_file = rig.write("emulator-password", emulator::PASSWORD);
@@ -105,6 +105,9 @@ async fn the_playbooks_install_and_wipe_an_emulated_server() {
     assert_refused(&template.run(&rig, "delete", &job.variables()).await, "The disks still hold the tenant's data");
     assert_eq!(emulator.system().await["PowerState"], "Off");
     assert_eq!(virtual_cd(&emulator).await["Inserted"], false);
+
+    template.variables = json!({"wipe_tasks": "missing.yml"});
+    assert_refused(&template.run(&rig, "delete", &job.variables()).await, "wipe_tasks names does not exist");
 
     let wipe =
         json!([{"ansible.builtin.copy": {"content": "{{ lease.spec.externalHostID }}", "dest": rig.path("wiped")}}]);
@@ -139,6 +142,14 @@ async fn the_playbooks_touch_no_host_until_the_request_and_the_machine_are_right
         json_patch::merge(&mut variables["osac_job_vars"]["resource"], &patch);
         assert_refused(&template.run(&rig, "create", &variables).await, refusal);
     }
+    let launch_host = json!({"id": "node-0", "address": bmc.url(), "serial": "SIM-9"});
+    let slice = json!({"awx_workflow_job_name": "wipe", "awx_job_template_name": "wipe"});
+    for (patch, refusal) in [(slice, "cannot be sliced"), (json!({}), "disagree on the host's bmc_serial")] {
+        let mut variables = sent.clone();
+        json_patch::merge(&mut variables, &json!({"trust_launch_host": true, "hostleased_host": launch_host}));
+        json_patch::merge(&mut variables, &patch);
+        assert_refused(&template.run(&rig, "delete", &variables).await, refusal);
+    }
     for (name, wrong, refusal) in [("bmc_serial", "SIM-9", "another machine"), ("bmc_fingerprint", "00", "certificate")]
     {
         let right = std::mem::replace(&mut template.host[name], wrong.into());
@@ -155,6 +166,29 @@ async fn the_playbooks_touch_no_host_until_the_request_and_the_machine_are_right
 async fn the_playbooks_module_copes_with_demanding_firmware() {
     let mut command = Command::new(tools::python());
     command.arg("-B").arg(tools::repository("tests/e2e/virtual_media.py"));
-    command.env("PYTHONPATH", tools::repository("config/playbooks/library"));
     Output::of(command).await.success();
+}
+
+/// Runs a module of `tests/lab`.
+async fn lab(module: &str) {
+    let mut command = tokio::process::Command::new(tools::python());
+    command.args(["-B", "-m", "unittest", module]).env("PYTHONPATH", tools::repository("tests"));
+    // Each wait has its own bound, and the first run also builds the ramdisk.
+    let output = command.env("LAB_BINARY", env!("CARGO_BIN_EXE_hostleased")).output().await.unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+#[tokio::test]
+async fn the_playbooks_modules_check_requests_hosts_and_uploads() {
+    lab("lab.test_modules").await;
+}
+
+#[tokio::test]
+async fn the_agents_parts_work_in_a_guest() {
+    lab("lab.test_agent").await;
+}
+
+#[tokio::test]
+async fn three_wrong_machines_keep_their_data_and_the_right_one_is_wiped() {
+    lab("lab.test_wipe").await;
 }

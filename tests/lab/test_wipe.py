@@ -26,7 +26,7 @@ class Wipe(unittest.TestCase):
         self.assertIn(words, told, self.server.screen())
         self.assertEqual({serial: file.read_bytes() for serial, file in self.server.disks.items()}, self.contents)
         self.assert_parked()
-        eventually("the daemon to pass the cause on", lambda: words in self.daemon.log.read_text(), 300)
+        eventually("the daemon to pass the cause on", lambda: words in json.dumps(self.daemon.explained()), 300)
         for secret in (self.site.bmc.url, self.site.web_url, str(self.site.folder), server.PASSWORD):
             self.assertNotIn(secret, told)
 
