@@ -8,7 +8,7 @@ import signal
 from pathlib import Path
 
 from . import site
-from .life import Life
+from .life import JobFailed, Life
 from .server import FIRMWARES
 from .support import prepared
 
@@ -51,5 +51,7 @@ def main() -> None:
 
 try:
     main()
+except JobFailed as failure:
+    raise SystemExit(str(failure)) from None
 except KeyboardInterrupt:
     raise SystemExit(130) from None

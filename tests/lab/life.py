@@ -13,6 +13,10 @@ MARKER = "a-secret-of-the-tenant"
 USER_DATA = "#cloud-config\nwrite_files: [{path: /etc/greeting, content: 'Grüße {{ 6 * 7 }}'}]\n"
 
 
+class JobFailed(Exception):
+    pass
+
+
 class Life:
     def __init__(self, site: Site, template: str) -> None:
         self.site, self.template, self.daemon = site, template, Daemon(site)
@@ -29,7 +33,9 @@ class Life:
 
     def run_job(self) -> None:
         job = self.daemon.aap.run_next_job(self.site.variables, lambda task: self.say(f"    done: {task}"))
-        assert job["status"] == "successful", job["events"]
+        if job["status"] != "successful":
+            causes = [f'Task "{each["task"]}": {each["event_data"]["res"].get("msg")}' for each in job["events"]]
+            raise JobFailed("\n".join(["The job failed.", *causes]))
 
     def remotely(self, script: str) -> subprocess.CompletedProcess[bytes]:
         return subprocess.run([*self.ssh, script], stdin=subprocess.DEVNULL, check=False, capture_output=True)

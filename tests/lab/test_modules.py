@@ -13,7 +13,8 @@ from .support import Json
 host_ssh, install_request, job_iso, launch_host = map(load, ["host_ssh", "install_request", "job_iso", "launch_host"])
 Failure = job_iso.Failure
 
-KEY = f"ssh-ed25519 AAAA{'a' * 64} Zoë's laptop"
+BODY = f"AAAAC3NzaC1lZDI1NTE5AAAAI{'A' * 43}"
+KEY = f"ssh-ed25519 {BODY} Zoë's laptop"
 CATALOGUE = {"debian12": {"url": "https://web.example.com/debian.qcow2", "sha256": "a" * 64}, "broken": {"url": "/x"}}
 
 
@@ -34,6 +35,11 @@ class Requests(unittest.TestCase):
             ("imageURL", "https://web.example.com/rhel9.iso"),
             ("sshPublicKey", "-----BEGIN OPENSSH PRIVATE KEY-----"),
             ("sshPublicKeys", [7]),
+            ("sshPublicKey", f"ssh-ed25519 {BODY[:-4]}"),
+            ("sshPublicKey", f"ssh-rsa {BODY}"),
+            ("userData", "# a comment"),
+            ("userData", "#cloud-config\nusers: ["),
+            ("userData", '#cloud-config\n"ssh_keys": {}'),
             ("hostname", "web_1"),
             ("hostname", "web\n"),
             ("userData", {"packages": []}),
@@ -49,6 +55,7 @@ class Requests(unittest.TestCase):
             ("{", "debian12", "JSON object"),
             ("[]", "debian12", "JSON object"),
             ("", "debian12", "Nobody could log in"),
+            ({"userData": "#cloud-config\n"}, "debian12", "Nobody could log in"),
             ({"userData": "#" * 300_000}, "debian12", "256 KiB"),
             ({}, "rhel9", "images: broken, debian12"),
             ({}, "broken", "image_catalogue"),
@@ -82,6 +89,7 @@ class Hosts(unittest.TestCase):
         host = {"ssh_address": "[2001:db8::1]:2222", "disks": "A, B", "serial": "7XK", "uuid": ""}
         parsed = host_ssh.Host({"keys": "", "host": host})
         self.assertEqual((parsed.name, parsed.port, parsed.disks), ("2001:db8::1", "2222", ["A", "B"]))
+        self.assertEqual(host_ssh.Host({"keys": "", "host": {**host, "ssh_address": "2001:db8::1"}}).name, parsed.name)
         for name, value in [("ssh_address", ""), ("ssh_address", "-V"), ("disks", []), ("serial", " ")]:
             with self.subTest(name), self.assertRaisesRegex(Failure, name):
                 host_ssh.Host({"keys": "", "host": {**host, name: value}})

@@ -36,6 +36,8 @@ class Host:
         self.keys = Path(given["keys"])
         settings = given["host"]
         self.address = str(settings["ssh_address"]).strip()
+        if self.address.count(":") > 1 and not self.address.startswith("["):
+            self.address = f"[{self.address}]"
         if not re.fullmatch(r"(\w[\w.-]*|\[[0-9a-fA-F:]+\])(:\d{1,5})?", self.address, re.ASCII):
             raise Failure("Give the host an ssh_address: the name or IP address that it gets by DHCP.")
         url = urlsplit(f"//{self.address}")

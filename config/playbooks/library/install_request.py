@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import re
 
+import yaml
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.tenant_safe import Failure, Json, run
 
 FIELDS = ("sshPublicKeys", "sshPublicKey", "hostname", "userData")
-PUBLIC_KEY = re.compile(r"(ssh|ecdsa|sk)-[a-z0-9@.-]+ +AAAA[A-Za-z0-9+/]{40,}={0,2}([ \t][^\x00-\x1f]*)?")
+# Each type of public key, and how many fields it is encoded in.
+KEY_FIELDS = {
+    "ssh-ed25519": 2,
+    "ssh-rsa": 3,
+    **{f"ecdsa-sha2-nistp{bits}": 3 for bits in (256, 384, 521)},
+    "sk-ssh-ed25519@openssh.com": 3,
+    "sk-ecdsa-sha2-nistp256@openssh.com": 4,
+}
+# cloud-init passes over any other user data in silence.
+USER_DATA = r"\s*(#!|#cloud-config|#cloud-boothook|#include|#part-handler|## *template:|content-type:|mime-version:|$)"
 LABEL = r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
 MOST_BYTES = 256 << 10
 
@@ -24,14 +35,30 @@ def parse(text: str) -> Json:
     return {name: value for name, value in parameters.items() if value is not None}
 
 
+def is_public_key(line: str) -> bool:
+    try:
+        kind, encoded = line.split()[:2]
+        rest = base64.b64decode(encoded, validate=True)
+    except ValueError:
+        return False
+    fields = []
+    while rest:
+        end = 4 + int.from_bytes(rest[:4], "big")
+        if not 4 < end <= len(rest):
+            return False
+        fields.append(rest[4:end])
+        rest = rest[end:]
+    return len(fields) == KEY_FIELDS.get(kind) and fields[0] == kind.encode()
+
+
 def public_keys(parameters: Json) -> list[str]:
     keys = []
     for name in ("sshPublicKeys", "sshPublicKey"):
         value = parameters.get(name, [])
         for text in value if isinstance(value, list) else [value]:
             lines = [line.strip() for line in str(text).splitlines() if line.strip()]
-            if not all(map(PUBLIC_KEY.fullmatch, lines)):
-                raise Failure(f'"{name}" must hold public keys as a .pub file has them, such as "ssh-ed25519 AAAA...".')
+            if not all(map(is_public_key, lines)):
+                raise Failure(f'"{name}" must hold whole public keys, as in a .pub file: "ssh-ed25519 AAAA...".')
             keys += lines
     return keys
 
@@ -44,14 +71,22 @@ def hostname(parameters: Json, lease: Json) -> str:
 
 
 def user_data(parameters: Json) -> str:
+    """Empty if it would do nothing."""
     text = parameters.get("userData", "")
-    # cloud-init passes over anything else in silence.
-    if not isinstance(text, str) or not re.match(r"\s*(#|content-type:|mime-version:|$)", text, re.IGNORECASE):
+    if not isinstance(text, str) or not re.match(USER_DATA, text, re.IGNORECASE):
         raise Failure('"userData" must be text that cloud-init reads, such as one that begins with "#cloud-config".')
-    if text.lstrip().startswith("#cloud-config") and re.search(r"^ssh_keys *:", text, re.MULTILINE):
-        raise Failure(
-            '"userData" may not set ssh_keys: the installed system is recognised by the host key it is given.'
-        )
+    if not re.match(r"\s*#cloud-config(?!-)", text, re.IGNORECASE):
+        return text if text.strip() else ""
+    try:
+        settings = yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError):
+        settings = False
+    if settings is None:
+        return ""
+    if not isinstance(settings, dict):
+        raise Failure('"userData" is a cloud-config, so it must be a valid YAML mapping.')
+    if "ssh_keys" in settings:
+        raise Failure('"userData" may not set ssh_keys: the installed system is known by the host key it is given.')
     return text
 
 
@@ -73,7 +108,7 @@ def check(given: Json) -> Json:
     if unknown := [json.dumps(name[:40]) for name in parameters if name not in FIELDS]:
         raise Failure(f"templateParameters cannot have {', '.join(unknown[:5])}. It may have {', '.join(FIELDS)}.")
     keys, data = public_keys(parameters), user_data(parameters)
-    if not keys and not data.strip():
+    if not keys and not data:
         raise Failure('Nobody could log in. Set "sshPublicKeys" or "userData" in templateParameters.')
     return {"image": image, "keys_to_authorize": keys, "hostname": hostname(parameters, lease), "user_data": data}
 
