@@ -73,6 +73,8 @@ class Server:
         options += ["-nodefaults", "-display", "none", "-uuid", self.uuid, "-serial", f"file:{self.console}"]
         options += ["-smbios", "type=1,serial=LAB-SERIAL"]
         options += ["-L", f"{self.tools}/usr/share/qemu", "-L", f"{self.tools}/usr/share/seabios"]
+        # Like most servers, it has a port that is not in use, and here that one comes first.
+        options += ["-netdev", "hubport,id=nowhere,hubid=0", "-device", "virtio-net-pci,netdev=nowhere,romfile="]
         options += ["-netdev", network, "-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-rng-pci"]
         for serial, file in self.disks.items():
             # Like some real disks, these accept a discard and keep the data.

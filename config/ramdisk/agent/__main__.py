@@ -6,7 +6,7 @@ import time
 import traceback
 from pathlib import Path
 
-from . import boot_entries, erase, install, machine
+from . import boot_entries, erase, machine
 from .system import Failure, Json, log
 
 ORDER, ANSWER = Path("/run/order"), Path("/run/answer")
@@ -22,6 +22,9 @@ def carry_out(order: Json) -> Json:
     machine.check_identity(order["serial"], order["uuid"])
     disks = machine.await_disks(order["disks"])
     if order["action"] == "install":
+        # Imported late: its HTTP client is slow to load, and a wipe needs none.
+        from . import install
+
         # A tenant can set the hardware clock, and certificates are checked against it.
         time.clock_settime(time.CLOCK_REALTIME, order["time"])
         install.install(disks[0], order)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from . import boot_entries
 from .machine import BLOCK, Disk, size
-from .system import MIB, Failure, Json, log, run
+from .system import MIB, Failure, Json, attribute, log, run, word
 
 QCOW2_MAGIC = b"QFI\xfb"
 EFI_SYSTEM_TYPES = ("C12A7328-F81F-11D2-BA4B-00A0C93EC93B", "ef")
@@ -108,6 +108,14 @@ def add_seed(device: Path, files: dict[str, str]) -> None:
     run("umount", "/mnt")
 
 
+def network_settings() -> dict[str, str]:
+    """DHCP on the port that the order came through. By itself cloud-init takes the first, which may have no cable."""
+    if not (mac := word(attribute(Path("/run/mac")))):
+        return {}
+    port = {"match": {"macaddress": mac}, "set-name": "lan0", "dhcp4": True, "dhcp-identifier": "mac"}
+    return {"network-config": json.dumps({"version": 2, "ethernets": {"lan0": port}})}
+
+
 def install(disk: Disk, order: Json) -> None:
     device = disk.devices[0]
     if int((BLOCK / device.name / "queue/logical_block_size").read_text()) != 512:
@@ -116,7 +124,7 @@ def install(disk: Disk, order: Json) -> None:
     chunks = download(order["image"]["url"], order["image"]["sha256"], order["authority"])
     head = next(chunks, b"")
     (write_qcow2 if head.startswith(QCOW2_MAGIC) else write_raw)(device, head, chunks)
-    add_seed(device, order["seed"])
+    add_seed(device, order["seed"] | network_settings())
     for partition in partition_table(device)["partitions"]:
         if partition["type"] in EFI_SYSTEM_TYPES:
             boot_entries.reset(device, int(partition["node"].removeprefix(str(device)).removeprefix("p")))
