@@ -11,7 +11,7 @@ pub use self::login_budget::{LoginBudget, Patience};
 use crate::{
     config::{Config, Host, HostList, RetryPolicy},
     fault::{Delivery, Fault, Permit},
-    host::{Reading, ResetKind},
+    host::{Inventory, Reading, ResetKind},
     redfish,
 };
 
@@ -20,6 +20,12 @@ use crate::{
 pub trait Bmcs: Send + Sync {
     /// Reads the system afresh, discovering it and logging in as needed.
     async fn read(&self, host: &Host) -> Result<Reading, Fault>;
+
+    /// Reads the system and all of its parts. Other calls to the BMC go first between its requests.
+    async fn inventory(&self, host: &Host) -> Result<Inventory, Fault> {
+        let (hardware, parts, incomplete, faults) = Default::default();
+        Ok(Inventory { reading: self.read(host).await?, hardware, parts, incomplete, faults })
+    }
 
     /// Sends one reset to the system that `read` last saw, and never repeats one that may have arrived.
     async fn reset(&self, host: &Host, kind: ResetKind, permit: Permit) -> Delivery;

@@ -16,6 +16,8 @@ mod job;
 
 mod lease;
 
+mod activity;
+
 mod plan;
 
 mod report;

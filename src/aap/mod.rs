@@ -50,6 +50,11 @@ pub trait Aap: Send + Sync {
     /// Every original launch of a template above `floor` that carries a token, lowest id first. All or nothing.
     async fn search(&self, template: u64, floor: u64) -> Result<Vec<FoundJob>, Fault>;
 
+    /// The jobs that were launched for a lease and are still active.
+    async fn active_jobs_of(&self, _lease_uid: &str) -> Result<Vec<u64>, Fault> {
+        Ok(Vec::new())
+    }
+
     /// Reports on any number of jobs. One left out could not be judged this time.
     ///
     /// A job has succeeded only if it did some work. The reports of a launch and a search only repeat AAP's word.

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use super::context::LeaderContext;
 use crate::{
+    config::Host,
+    host::{Cordon, HostStatus},
     lease::{Holder, HostRecord, Lease},
     plan::{CommitError, Write, WriteError},
     store::{Change, StoreError, StoreResult},
@@ -37,6 +39,15 @@ impl<'a> Writer<'a> {
                 Write::PutRecord(record) => self.put_record(record).await,
                 Write::TakeRecord { record, from } => self.take_record(record, from).await,
                 Write::DeleteRecord(record) => self.delete_record(record).await,
+                Write::DeleteLease => {
+                    let reply = self.call("delete", store.delete_unchanged(&lease)).await;
+                    self.reread(&mut lease, reply).await
+                }
+                Write::Nics(macs) => {
+                    let reply = self.call("status", store.write_nics(&lease, macs)).await;
+                    self.note_lease(&mut lease, reply).await
+                }
+                Write::PutHostStatus(status) => self.put_host_status(status).await,
             };
             let of_status = matches!(write, Write::Status(_));
             written.map_err(|error| CommitError { error: write_error(error), of_status })?;
@@ -45,6 +56,46 @@ impl<'a> Writer<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The last step before a launch or a reset. The cordon is another object than the lease, so the watch may be late.
+    pub async fn confirm_no_maintenance(&mut self, host: &Host) -> Result<(), CommitError> {
+        let failed = |error| CommitError { error: write_error(error), of_status: false };
+        for id in host.ids() {
+            let cordon = self.call("get", self.leader.services.store.load::<Cordon>(id)).await.map_err(failed)?;
+            if let Some(cordon) = cordon.filter(|cordon| cordon.maintenance) {
+                self.changes.push(Change::Cordon(cordon));
+                return Err(failed(StoreError::Conflict));
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn put_host_status(&mut self, status: &HostStatus) -> StoreResult<()> {
+        let store = &self.leader.services.store;
+        let reply = self.call("host", store.save(status)).await;
+        let outcome = reply.as_ref().map(drop).map_err(Clone::clone);
+        let stored = match reply {
+            Err(StoreError::Conflict) => self.call("get", store.load(&status.host)).await,
+            reply => reply.map(Some),
+        };
+        self.changes.extend(stored.ok().and_then(|stored| match stored {
+            Some(stored) => Some(Change::HostStatus(Box::new(stored))),
+            None => Some(Change::HostStatusGone { host: status.host.clone(), version: status.version? }),
+        }));
+        outcome
+    }
+
+    /// A deletion's reply is no lease, and the next decision must not be made on the old one.
+    async fn reread(&mut self, lease: &mut Arc<Lease>, reply: StoreResult<()>) -> StoreResult<()> {
+        let fresh = match reply {
+            Ok(()) => self
+                .call("get", self.leader.services.store.get(&lease.key))
+                .await
+                .and_then(|it| it.ok_or(StoreError::NotFound)),
+            Err(error) => Err(error),
+        };
+        self.note_lease(lease, fresh).await
     }
 
     /// Deletes a clean record whose holder is gone.

@@ -14,6 +14,7 @@ use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use super::{
     events::Events,
+    history::Recorder,
     services::Services,
     subscriptions::JobSubscriptions,
     write_limiter::{MAX_CONCURRENT_WRITES, WriteLimiter},
@@ -32,6 +33,7 @@ pub struct LeaderContext {
     pub leadership: Leadership,
     pub write_limiter: WriteLimiter,
     pub events: Events,
+    pub history: Recorder,
     pub subscriptions: RefCell<JobSubscriptions>,
     last_id: Cell<u64>,
     stopping: Cell<bool>,
@@ -45,6 +47,7 @@ impl LeaderContext {
             leadership,
             write_limiter: WriteLimiter::new(MAX_CONCURRENT_WRITES),
             events,
+            history: Recorder,
             subscriptions: RefCell::default(),
             last_id: Cell::new(0),
             stopping: Cell::new(false),

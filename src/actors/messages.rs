@@ -6,8 +6,9 @@ use actix::{Message, Recipient};
 
 use super::write_limiter::WritePermit;
 use crate::{
-    config::Policy,
-    host::Identity,
+    config::{Host, Policy},
+    fault::Fault,
+    host::{Identity, Reading},
     lease::{Lease, LeaseKey},
     plan::{Admission, AdmissionRequest, CommitError, HostBinding, Write},
     store::{Change, Snapshot},
@@ -33,12 +34,15 @@ pub struct Mailbox {
     pub store: Recipient<Store>,
     pub ask: Recipient<Ask>,
     pub sighted: Recipient<Sighted>,
+    pub read: Recipient<HostRead>,
 }
 
 /// "Write this, then tell me." By the time of the answer, the lease's input shows what the store now holds.
 pub struct Store {
     pub lease: Arc<Lease>,
     pub writes: Vec<Write>,
+    /// The host that is about to be launched on or reset.
+    pub acts_on: Option<Arc<Host>>,
     pub permit: WritePermit,
 }
 
@@ -60,6 +64,14 @@ pub struct Sighted {
     pub identity: Identity,
 }
 
+/// What a lease actor has read from its BMC, for the host's status.
+pub struct HostRead {
+    pub host: Arc<Host>,
+    pub result: Result<Reading, Fault>,
+    /// The lease is checking a host that the allocator has just chosen.
+    pub allocating: bool,
+}
+
 /// Everything in the store. It replaces all that was known.
 pub struct Listed(pub Snapshot);
 
@@ -71,4 +83,4 @@ macro_rules! answered_with_nothing {
     ($($message:ty),*) => { $(impl Message for $message { type Result = (); })* };
 }
 
-answered_with_nothing!(Ask, Sighted, Listed, Changed, Ping);
+answered_with_nothing!(Ask, Sighted, HostRead, Listed, Changed, Ping);

@@ -8,6 +8,8 @@ mod context;
 mod daemon;
 mod engine;
 mod events;
+mod history;
+mod host_monitor;
 mod job_watcher;
 mod lease;
 mod messages;

@@ -56,6 +56,11 @@ impl Services {
         tokio::time::sleep(left.clamp(Duration::from_millis(1), MAX_SLEEP))
     }
 
+    /// How far our clock is from the API server's.
+    pub fn clock_skew(&self) -> Duration {
+        self.store.server_time().map_or(Duration::ZERO, |theirs| self.now().duration_since(theirs).unsigned_abs())
+    }
+
     pub fn policy(&self) -> Arc<Policy> {
         self.settings.borrow().policy.clone()
     }

@@ -12,6 +12,8 @@ pub fn index(config: &Config, store: &dyn LeaseStore, snapshot: Snapshot) -> Fle
     let mut index = FleetIndex::new(config.policy.clone(), config.hosts.clone(), store.kind(), store.namespaces());
     snapshot.leases.into_iter().for_each(|lease| index.put_lease(Arc::new(lease)));
     snapshot.records.into_iter().for_each(|record| index.put_record(record));
+    snapshot.cordons.into_iter().for_each(|cordon| index.put_cordon(cordon));
+    snapshot.statuses.into_iter().for_each(|status| index.put_status(status));
     index.take_changed();
     index
 }

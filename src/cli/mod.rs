@@ -5,11 +5,14 @@ mod check;
 mod clear;
 mod completions;
 mod conflict;
+mod cordon;
 mod crd;
 mod delete;
 mod demo;
 mod explain;
 mod fleet;
+mod history;
+mod hosts;
 mod manifest;
 mod names;
 mod output;
@@ -20,7 +23,9 @@ mod selector;
 mod status;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod wait;
+mod wipe;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -61,6 +66,12 @@ enum Command {
     Apply(apply::Args),
     Delete(delete::Args),
     Request(request::Args),
+    Hosts(hosts::Args),
+    Cordon(cordon::Args),
+    Uncordon(cordon::UncordonArgs),
+    Wipe(wipe::Args),
+    History(history::Args),
+    Usage(usage::Args),
     Clear(clear::Args),
     Crd(crd::Args),
     Completions(completions::Args),
@@ -79,6 +90,12 @@ impl Command {
             Self::Apply(args) => apply::run(args).await,
             Self::Delete(args) => delete::run(args).await,
             Self::Request(args) => request::run(args).await,
+            Self::Hosts(args) => hosts::run(args).await,
+            Self::Cordon(args) => cordon::run(args).await,
+            Self::Uncordon(args) => cordon::uncordon(args).await,
+            Self::Wipe(args) => wipe::run(args).await,
+            Self::History(args) => history::run(args).await,
+            Self::Usage(args) => usage::run(args).await,
             Self::Clear(args) => clear::run(args).await,
             Self::Crd(args) => crd::run(args).await,
             Self::Completions(args) => completions::run(args).await,

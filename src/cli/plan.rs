@@ -147,6 +147,8 @@ impl Preview {
             }
             Write::PutRecord(record) | Write::TakeRecord { record, .. } => self.binding.claim = Claim::Ours(record),
             Write::DeleteRecord(_) => self.binding.stale_claim = None,
+            Write::DeleteLease => self.lease.meta.deleted = Some(self.now),
+            Write::Nics(_) | Write::PutHostStatus(_) => {}
         }
     }
 

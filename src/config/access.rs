@@ -127,6 +127,7 @@ pub fn bmc(section: &Section, files: &mut Files, inherited: &Arc<BmcAccess>) -> 
         return Ok(inherited.clone());
     }
     Ok(Arc::new(BmcAccess {
+        previous_password: None,
         username: section.get("username", values::text)?.or_else(|| inherited.username.clone()),
         password: section.get("password_file", |path| files.secret(path))?.or_else(|| inherited.password.clone()),
         trust: trust(section, files, &inherited.trust)?,

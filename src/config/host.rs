@@ -49,6 +49,8 @@ pub struct BmcAccess {
     /// With no username or no password, requests carry no credentials.
     pub username: Option<String>,
     pub password: Option<Secret>,
+    /// Tried after `password`, while a fleet is part of the way through a change.
+    pub previous_password: Option<Secret>,
     pub trust: Trust,
     pub auth: Auth,
     pub request_timeout: Duration,
@@ -60,6 +62,7 @@ impl Default for BmcAccess {
         Self {
             username: None,
             password: None,
+            previous_password: None,
             trust: Trust::SystemRoots,
             auth: Auth::Auto,
             request_timeout: Duration::from_secs(30),

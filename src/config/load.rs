@@ -236,6 +236,11 @@ fn jobs(section: &Section, kind: Kind) -> Result<JobPolicy, ConfigError> {
 fn policy(root: &mut Section, jobs: Option<JobPolicy>, retry: RetryPolicy) -> Result<Policy, ConfigError> {
     let default = Policy::default();
     let policy = Policy {
+        allocate_selector: None,
+        expiry: Default::default(),
+        guard_scope: super::GuardScope::Fleet,
+        inventory: None,
+        quotas: Vec::new(),
         host_class: root.get("host_class", values::label_value)?.unwrap_or(default.host_class),
         shard: root.get("shard", values::label_value)?,
         paused: root.get("paused", flag)?.unwrap_or(default.paused),

@@ -21,7 +21,9 @@ mod warnings;
 pub use error::ConfigError;
 pub use host::{Address, Auth, BmcAccess, Host, HostList, Trust};
 pub use load::{load, load_without_environment, load_without_secrets};
-pub use policy::{GuardPolicy, JobPolicy, Policy, PowerPolicy, RetryPolicy, Stagger};
+pub use policy::{
+    ExpiryPolicy, GuardPolicy, GuardScope, InventoryPolicy, JobPolicy, Policy, PowerPolicy, Quota, RetryPolicy, Stagger,
+};
 pub use secret::Secret;
 pub use settings::{AapAccess, Config, Kubernetes};
 pub use syntax::{foreign_format, syntax_hint};

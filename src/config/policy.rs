@@ -2,17 +2,25 @@
 
 use std::time::Duration;
 
+use kube::core::Selector;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policy {
     pub host_class: String,
     pub shard: Option<String>,
     pub paused: bool,
     pub allocate: bool,
+    /// Only hosts with these labels are allocated.
+    pub allocate_selector: Option<Selector>,
     /// Whether there is an `[aap]` table.
     pub aap_configured: bool,
     pub jobs: JobPolicy,
     pub power: PowerPolicy,
     pub guard: Option<GuardPolicy>,
+    pub guard_scope: GuardScope,
+    pub inventory: Option<InventoryPolicy>,
+    pub expiry: ExpiryPolicy,
+    pub quotas: Vec<Quota>,
     pub retry: RetryPolicy,
 }
 
@@ -27,6 +35,9 @@ pub struct JobPolicy {
     pub max_attempts: u32,
     pub max_running: Option<usize>,
     pub max_launches_per_hour: usize,
+    pub max_concurrent_launches: usize,
+    /// How long a job may wait to start before its lease says so.
+    pub queue_warning: Duration,
     /// Whether a job that reports no receipt counts as failed.
     pub require_receipt: bool,
 }
@@ -62,6 +73,49 @@ pub struct RetryPolicy {
     pub duplicate_watch: Duration,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GuardScope {
+    Fleet,
+    /// The guard counts and trips for each namespace on its own.
+    Namespace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InventoryPolicy {
+    pub interval: Duration,
+    pub refresh: Duration,
+    pub power_off_free: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ExpiryPolicy {
+    pub default: Option<Duration>,
+    pub max: Option<Duration>,
+    pub warn: Duration,
+    /// The grace period. `None` never deletes.
+    pub delete_after: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Quota {
+    /// `None` is `*`: each namespace that has no entry of its own for this type.
+    pub namespace: Option<String>,
+    pub host_type: Option<String>,
+    pub hosts: usize,
+}
+
+impl Default for InventoryPolicy {
+    fn default() -> Self {
+        Self { interval: Duration::from_mins(5), refresh: Duration::from_hours(24), power_off_free: false }
+    }
+}
+
+impl Default for ExpiryPolicy {
+    fn default() -> Self {
+        Self { default: None, max: None, warn: Duration::from_hours(24), delete_after: None }
+    }
+}
+
 impl Default for Policy {
     fn default() -> Self {
         Self {
@@ -69,10 +123,15 @@ impl Default for Policy {
             shard: None,
             paused: false,
             allocate: false,
+            allocate_selector: None,
             aap_configured: false,
             jobs: JobPolicy::default(),
             power: PowerPolicy::default(),
             guard: None,
+            guard_scope: GuardScope::Fleet,
+            inventory: None,
+            expiry: ExpiryPolicy::default(),
+            quotas: Vec::new(),
             retry: RetryPolicy::default(),
         }
     }
@@ -91,6 +150,8 @@ impl Default for JobPolicy {
             max_attempts: 5,
             max_running: None,
             max_launches_per_hour: 20,
+            max_concurrent_launches: 8,
+            queue_warning: Duration::from_mins(10),
             require_receipt: false,
         }
     }

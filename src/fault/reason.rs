@@ -11,6 +11,8 @@ pub enum Reason {
 
     NotAuthoritative,
     Paused,
+    HostMaintenance,
+    HostUnavailable,
     UnknownHost,
     HostConflict,
     HostChanged,
@@ -32,6 +34,8 @@ pub enum Reason {
     InvalidSpec,
 
     Provisioning,
+    AapBacklog,
+    Locked,
     LaunchUnconfirmed,
     CancelIgnored,
     TemplateFailed,
@@ -51,7 +55,14 @@ pub enum Reason {
 
     Allocating,
     NoFreeHost,
+    QuotaExceeded,
 
+    Expired,
+
+    /// On Events only: the deadline is near.
+    Expiring,
+    /// On Events and on the condition `Expiring` only.
+    InvalidDeadline,
     /// On Events only: a request that did not apply.
     RequestIgnored,
 }
@@ -67,21 +78,28 @@ pub struct Rules {
 }
 
 impl Reason {
+    /// Whether it can head a lease's status, and not only an Event.
+    pub fn heads_a_status(self) -> bool {
+        !matches!(self, Self::RequestIgnored | Self::Expiring | Self::InvalidDeadline)
+    }
+
     /// It has no default, so that a new reason has to answer for itself.
     pub fn rules(self) -> Rules {
         use Reason::*;
         let rules = Rules { transient: false, follows_jobs: true, persists_while_pending: false };
         match self {
-            Paused | UnknownHost | HostConflict | HostChanged | NeedsDecision | RecordUnreadable => {
+            Paused | HostUnavailable | UnknownHost | HostConflict | HostChanged | NeedsDecision | RecordUnreadable => {
                 Rules { follows_jobs: false, ..rules }
             }
             BmcUnreachable | AapUnreachable => Rules { transient: true, persists_while_pending: true, ..rules },
             BmcAuthFailed | BmcUntrusted | BmcUnsupported | IdentityMismatch | AapAuthFailed | TemplateNotFound
             | TemplateUnusable | TemplateFailed | PoweringOn | PoweringOff | PowerTimeout | PowerFlapping
-            | Restarting | Queued | Held | TooManyLaunches => Rules { persists_while_pending: true, ..rules },
+            | Restarting | Queued | Held | TooManyLaunches | Expired => Rules { persists_while_pending: true, ..rules },
             Ready | NotAuthoritative | FinalizerFailed | Preflight | AapNotConfigured | InvalidSpec | Provisioning
             | LaunchUnconfirmed | CancelIgnored | Deprovisioning | Releasing | Allocating | NoFreeHost
-            | RequestIgnored => rules,
+            | RequestIgnored | HostMaintenance | AapBacklog | Locked | QuotaExceeded | Expiring | InvalidDeadline => {
+                rules
+            }
         }
     }
 }

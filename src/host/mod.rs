@@ -1,11 +1,14 @@
-//! A physical machine: which one it is, and its power. No I/O.
+//! A physical machine: which one it is, what is in it, its power and where it stands. No I/O.
 
+mod cordon;
+mod hardware;
+mod health;
 mod identity;
 mod memory;
 mod power;
+mod state;
+mod status;
 #[cfg(test)]
 mod tests;
 
-pub use identity::{Identity, is_same_machine};
-pub use memory::{PowerMemory, Reset, Restart, RestartStep, is_default};
-pub use power::{PowerState, Reading, ResetKind};
+pub use self::{cordon::*, hardware::*, health::*, identity::*, memory::*, power::*, state::*, status::*};

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::Identity;
+use super::{Health, Identity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Display)]
 pub enum PowerState {
@@ -34,6 +34,8 @@ pub struct Reading {
     pub identity: Identity,
     /// Whether `GracefulShutdown` may be sent now.
     pub graceful: bool,
+    /// The worst that the system shows. `None` is unknown.
+    pub health: Option<Health>,
 }
 
 /// Named as Redfish names them.

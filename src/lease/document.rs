@@ -7,8 +7,8 @@ use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{
-    API_GROUP, API_VERSION, Condition, Edit, Job, Kind, Lease, LeaseKey, Meta, PAUSED_ANNOTATION, Phase,
-    REQUEST_ANNOTATION, Spec, Status, version::config_version,
+    API_GROUP, API_VERSION, Condition, EXPIRES_ANNOTATION, Edit, Job, Kind, Lease, LeaseKey, Meta, PAUSED_ANNOTATION,
+    Phase, REQUEST_ANNOTATION, Spec, Status, version::config_version,
 };
 use crate::text::sanitize;
 
@@ -258,6 +258,7 @@ impl Lease {
             Edit::SetPaused(paused) => {
                 patch["metadata"]["annotations"] = json!({PAUSED_ANNOTATION: paused.then_some("true")});
             }
+            Edit::SetDeadline(time) => patch["metadata"]["annotations"] = json!({EXPIRES_ANNOTATION: time}),
             Edit::Assign { host_id, host_class } => {
                 patch["spec"] = json!({"externalHostID": host_id, "hostClass": host_class});
             }

@@ -1,5 +1,6 @@
 //! The resource in both of its kinds, and what is stored about it. No I/O.
 
+mod deadline;
 mod document;
 mod kind;
 mod operation;
@@ -7,15 +8,9 @@ mod record;
 mod resource;
 mod status;
 mod version;
+mod wipe;
 
-pub use kind::{API_GROUP, API_VERSION, Kind};
-pub use operation::{
-    Cancel, CancelCause, ClaimMemory, IgnoredRequest, JobMemory, Launch, Operation, PendingJob, RequestMemory,
-    UnreadableOperation,
-};
-pub use record::{Guard, Holder, HostRecord};
-pub use resource::{Edit, Lease, LeaseKey, Meta, PAUSED_ANNOTATION, REQUEST_ANNOTATION, Request, Spec, Version};
-pub use status::{Condition, ConditionType, Headline, Job, JobState, JobType, Phase, Status, Truth};
+pub use self::{deadline::*, kind::*, operation::*, record::*, resource::*, status::*, wipe::*};
 
 #[cfg(test)]
 mod tests;

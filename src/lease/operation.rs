@@ -19,6 +19,8 @@ pub struct Operation {
     pub power: PowerMemory,
     #[serde(flatten)]
     pub requests: RequestMemory,
+    #[serde(flatten)]
+    pub expiry: ExpiryMemory,
 }
 
 /// Whose lease it is, and what is known of its host.
@@ -102,6 +104,30 @@ pub struct RequestMemory {
     pub abandoned: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub ignored: Option<IgnoredRequest>,
+}
+
+/// When the lease ends.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ExpiryMemory {
+    /// The last good deadline.
+    #[serde(skip_serializing_if = "is_default")]
+    pub deadline: Option<Timestamp>,
+    /// A deadline that lay beyond `expiry.max` when we first read it. Time does not make it good.
+    #[serde(skip_serializing_if = "is_default")]
+    pub refused_deadline: Option<Timestamp>,
+    /// The deadline that has had its warning.
+    #[serde(skip_serializing_if = "is_default")]
+    pub warned_of: Option<Timestamp>,
+    /// The deadline has passed, by a clock that we trusted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub expired: bool,
+    /// When the grace period began.
+    #[serde(skip_serializing_if = "is_default")]
+    pub off_since: Option<Timestamp>,
+    /// Expiry switched the host off, and it has not been switched on again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub switched_off: bool,
 }
 
 impl RequestMemory {

@@ -1,6 +1,6 @@
 //! What is remembered outside the leases: who holds each host, and the guard's count.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use super::{Kind, Lease, LeaseKey, Version};
 use crate::host::Identity;
 
 /// Serializes to the stored body, to which the store adds the format version.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HostRecord {
     pub host: String,
@@ -67,6 +67,12 @@ pub struct Guard {
     pub tripped: bool,
     /// When each host last began a disruption.
     pub recent: BTreeMap<String, Timestamp>,
+    /// With `guard.scope = "namespace"`: the namespace that each of `recent` counts against.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub namespaces: BTreeMap<String, String>,
+    /// With that scope: the namespaces for which it is `tripped`. If there are none, it is for all.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub tripped_namespaces: BTreeSet<String>,
     /// `None` until it is stored.
     #[serde(skip)]
     pub version: Option<Version>,

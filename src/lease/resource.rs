@@ -6,10 +6,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, EnumString};
 
-use super::{Kind, Status};
+use super::{InvalidDeadline, Kind, Status, parse_deadline};
 
 pub const PAUSED_ANNOTATION: &str = "hostleased.io/paused";
 pub const REQUEST_ANNOTATION: &str = "hostleased.io/request";
+pub const EXPIRES_ANNOTATION: &str = "hostleased.io/expires-at";
+pub const LOCKED_ANNOTATION: &str = "hostleased.io/locked";
+pub const GROUP_LABEL: &str = "hostleased.io/group";
+pub const GROUP_SIZE_ANNOTATION: &str = "hostleased.io/group-size";
 
 /// A `resourceVersion`. Within one collection of one store, a later write has a higher one.
 pub type Version = u64;
@@ -103,6 +107,7 @@ pub enum Edit {
     SetRequest(Request),
     RemoveRequest,
     SetPaused(bool),
+    SetDeadline(Timestamp),
     Assign {
         host_id: String,
         host_class: String,
@@ -136,7 +141,20 @@ impl Lease {
     }
 
     pub fn is_paused(&self) -> bool {
-        self.meta.annotations.get(PAUSED_ANNOTATION).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+        self.is_marked(PAUSED_ANNOTATION)
+    }
+
+    pub fn is_locked(&self) -> bool {
+        self.is_marked(LOCKED_ANNOTATION)
+    }
+
+    fn is_marked(&self, annotation: &str) -> bool {
+        self.meta.annotations.get(annotation).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+    }
+
+    /// The deadline that the annotation asks for, which need not be the one in force.
+    pub fn asked_deadline(&self) -> Option<Result<Timestamp, InvalidDeadline>> {
+        self.meta.annotations.get(EXPIRES_ANNOTATION).map(|text| parse_deadline(text))
     }
 
     /// The request annotation's text, which need not be a known request.

@@ -57,6 +57,8 @@ pub enum ConditionType {
     PowerSynced,
     Allocated,
     Access,
+    HostHealthy,
+    Expiring,
     Operation,
 }
 

@@ -3,11 +3,12 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{AdmissionRequest, CheckKey, HostBinding, observations::Observations};
+use super::{AdmissionRequest, CheckKey, HostBinding, observations::Observations, schedule::Schedule};
 use crate::{
+    activity::Activity,
     config::{Host, Policy, Trust},
     fault::Reason,
-    host::ResetKind,
+    host::{HostStatus, ResetKind},
     job::Template,
     lease::{CancelCause, Edit, Holder, HostRecord, JobType, Lease, Status},
 };
@@ -23,6 +24,14 @@ pub struct Input<'a> {
     pub nonce: u64,
 }
 
+pub struct Decision {
+    pub writes: Vec<Write>,
+    /// It goes out only once every write is stored.
+    pub action: Option<Action>,
+    pub schedule: Schedule,
+    pub facts: Vec<Fact>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Write {
     Status(Status),
@@ -34,6 +43,11 @@ pub enum Write {
         from: Holder,
     },
     DeleteRecord(HostRecord),
+    /// On condition that it has not changed.
+    DeleteLease,
+    /// `status.hardware.nics` of an instance.
+    Nics(Vec<String>),
+    PutHostStatus(Box<HostStatus>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -111,6 +125,8 @@ pub enum Fact {
     },
     /// The disks that a wipe says it erased, and how.
     Erased(String),
+    /// For the history.
+    Activity(Activity),
     Drifted,
     RetryRequested,
 }

@@ -6,9 +6,9 @@
 use jiff::Timestamp;
 
 use super::{
-    decision::{Action, Fact, Input, Probes, Write},
+    decision::{Action, Decision, Fact, Input, Probes, Write},
     fleet::HostBinding,
-    lease::{self, Outcome},
+    lease,
     observations::{Backoff, Observation, Observations},
     schedule::Schedule,
 };
@@ -52,6 +52,11 @@ impl Commit {
 
     pub fn has_action(&self) -> bool {
         self.action.is_some()
+    }
+
+    /// Whether its action is one that maintenance forbids, so that the cordon must be read after the last write.
+    pub fn touches_host(&self) -> bool {
+        matches!(self.action, Some(Action::Launch { .. } | Action::Reset { .. }))
     }
 
     pub fn records_a_drift(&self) -> bool {
@@ -117,8 +122,12 @@ impl Driver {
 
     /// `nonce` names a launch or a reset, if this step makes one. No two steps that are committed may share it.
     pub fn step(&self, lease: &Lease, binding: &HostBinding, policy: &Policy, now: Timestamp, nonce: u64) -> Step {
-        let (Outcome { writes, action, .. }, Schedule { probes, wake, .. }, mut facts) =
-            lease::decide(&Input { lease, binding, seen: &self.seen, policy, now, nonce });
+        self.step_with(|seen| lease::decide(&Input { lease, binding, seen, policy, now, nonce }))
+    }
+
+    /// The same protocol around any decision, such as a host's.
+    pub(super) fn step_with(&self, decide: impl FnOnce(&Observations) -> Decision) -> Step {
+        let Decision { writes, action, schedule: Schedule { probes, wake, .. }, mut facts } = decide(&self.seen);
         let commit = (!writes.is_empty()).then(|| Commit { writes, action, facts: std::mem::take(&mut facts) });
         Step { probes, wake, commit, facts }
     }

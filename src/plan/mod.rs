@@ -8,6 +8,7 @@ mod decision;
 mod driver;
 mod fleet;
 
+mod host;
 mod lease;
 mod observations;
 mod power;
@@ -18,6 +19,7 @@ mod tests;
 pub use admission::{Admission, AdmissionRequest, Work};
 pub use decision::{Action, Fact, Probes, Search, Write};
 pub use driver::{AfterCommit, Commit, CommitError, Driver, Step, WriteError};
-pub use fleet::{Claim, FleetIndex, HostBinding, Limiter};
+pub use fleet::*;
+pub use host::*;
 pub use lease::{Ownership, Previous, has_request_under_way, objection, ownership, retry_delay};
 pub use observations::{Backoff, CheckKey, Observation};

@@ -56,7 +56,7 @@ pub async fn read_within(exchange: &mut Exchange, host: &Host) -> Result<Reading
         let access = &exchange.transport.access;
         exchange.bmc.listen_with.send_if_modified(|now| now.is_none() && now.replace(access.clone()).is_none());
     }
-    Ok(Reading { power, identity: document.identity(), graceful: offered })
+    Ok(Reading { power, identity: document.identity(), graceful: offered, health: None })
 }
 
 /// Two entries for one system are both refused: after a restart, nothing would say which of them came first.

@@ -172,6 +172,14 @@ impl Case<'_> {
             }
             Reason::RequestIgnored => next("Nothing. The request has been removed."),
 
+            Reason::HostMaintenance
+            | Reason::HostUnavailable
+            | Reason::AapBacklog
+            | Reason::Locked
+            | Reason::QuotaExceeded
+            | Reason::Expired
+            | Reason::Expiring
+            | Reason::InvalidDeadline => next("It waits."),
             Reason::NotAuthoritative => awaiting_daemon("sees that the lease is in its class again"),
             Reason::Paused if self.lease.is_paused() => next(format!(
                 "Nothing, not even a deletion, until the lease is applied with {PAUSED_ANNOTATION}: \"false\"."

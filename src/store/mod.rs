@@ -3,7 +3,9 @@
 pub mod crd;
 mod embedded;
 mod format;
+pub mod history;
 mod kubernetes;
+mod objects;
 pub mod schema;
 mod state_dir;
 #[cfg(test)]
@@ -29,6 +31,7 @@ pub use self::{
 use crate::{
     config::Config,
     fault::Reason,
+    host::{Cordon, HostStatus},
     lease::{Edit, Guard, HostRecord, Kind, Lease, LeaseKey, Status, Version},
 };
 
@@ -75,6 +78,8 @@ pub struct Snapshot {
     pub leases: Vec<Lease>,
     pub records: Vec<HostRecord>,
     pub guard: Guard,
+    pub cordons: Vec<Cordon>,
+    pub statuses: Vec<HostStatus>,
 }
 
 /// Builds a snapshot from the objects of a list.
@@ -85,7 +90,12 @@ impl Extend<Change> for Snapshot {
                 Change::Lease(lease) => self.leases.push(Arc::unwrap_or_clone(lease)),
                 Change::Record(record) => self.records.push(record),
                 Change::Guard(guard) => self.guard = guard,
-                Change::LeaseGone { .. } | Change::RecordGone { .. } => {}
+                Change::Cordon(cordon) => self.cordons.push(cordon),
+                Change::HostStatus(status) => self.statuses.push(*status),
+                Change::LeaseGone { .. }
+                | Change::RecordGone { .. }
+                | Change::CordonGone { .. }
+                | Change::HostStatusGone { .. } => {}
             }
         }
     }
@@ -102,6 +112,16 @@ pub enum Change {
     Record(HostRecord),
     /// `version` is at least that of the deleted record, and below that of any successor.
     RecordGone {
+        host: String,
+        version: Version,
+    },
+    Cordon(Cordon),
+    CordonGone {
+        host: String,
+        version: Version,
+    },
+    HostStatus(Box<HostStatus>),
+    HostStatusGone {
         host: String,
         version: Version,
     },
@@ -182,6 +202,26 @@ pub trait LeaseStore: Send + Sync {
     async fn apply(&self, manifest: &Value) -> StoreResult<Lease>;
 
     async fn delete(&self, key: &LeaseKey) -> StoreResult<()>;
+
+    /// Deletes the lease, on condition that its uid and version are still these.
+    async fn delete_unchanged(&self, _lease: &Lease) -> StoreResult<()> {
+        Err(StoreError::NotFound)
+    }
+
+    /// Sets `status.hardware.nics` of an instance.
+    async fn write_nics(&self, _lease: &Lease, _macs: &[String]) -> StoreResult<Lease> {
+        Err(StoreError::NotFound)
+    }
+
+    /// Stores a [`Lease::host_wipe`]. A host that already has one is a conflict.
+    async fn create_wipe(&self, _wipe: &Lease) -> StoreResult<Lease> {
+        Err(StoreError::NotFound)
+    }
+
+    /// The time by the API server's clock. `None` if the store has no clock of its own.
+    fn server_time(&self) -> Option<Timestamp> {
+        None
+    }
 
     async fn get_record(&self, host: &str) -> StoreResult<Option<HostRecord>>;
 

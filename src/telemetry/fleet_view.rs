@@ -7,6 +7,7 @@ use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use crate::{
     config::{HostList, Policy},
     lease::{Lease, LeaseKey},
+    plan::HostSummary,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, strum::Display)]
@@ -27,6 +28,8 @@ pub struct FleetView {
     pub hosts: Arc<HostList>,
     /// The leases that this daemon manages. Empty unless it leads.
     pub leases: BTreeMap<LeaseKey, Arc<Lease>>,
+    /// By host id. Empty unless it leads.
+    pub host_summaries: BTreeMap<String, HostSummary>,
     /// Rises with every change.
     pub revision: u64,
 }

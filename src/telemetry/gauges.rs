@@ -21,7 +21,7 @@ use crate::{
 pub(super) fn of(fleet: &FleetView) -> Registry {
     let headlines: Vec<Headline> = fleet.leases.values().map(|lease| lease.status.headline()).collect();
     let phases = tally("phase", Phase::iter(), headlines.iter().filter_map(|headline| headline.phase));
-    let of_leases = Reason::iter().filter(|reason| *reason != Reason::RequestIgnored);
+    let of_leases = Reason::iter().filter(|reason| reason.heads_a_status());
     let reasons = tally("reason", of_leases, headlines.iter().filter_map(|headline| headline.reason));
 
     let mut registry = Registry::with_prefix(PREFIX);

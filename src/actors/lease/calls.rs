@@ -8,7 +8,7 @@ use crate::{
     aap::TOKEN_VARIABLE,
     actors::{
         context::LeaderContext,
-        messages::{LeaseInput, Mailbox, Sighted},
+        messages::{HostRead, LeaseInput, Mailbox, Sighted},
         services::Services,
     },
     config::Host,
@@ -28,7 +28,11 @@ pub async fn read(
     host: Arc<Host>,
     binding: HostBinding,
 ) -> Result<Reading, Fault> {
-    let reading = leader.services.call(Service::Bmc, "read", leader.services.bmcs.read(&host)).await?;
+    let result = leader.services.call(Service::Bmc, "read", leader.services.bmcs.read(&host)).await;
+    if binding.allocating || binding.host_status.is_some() || leader.services.policy().inventory.is_some() {
+        supervisor.read.do_send(HostRead { host, result: result.clone(), allocating: binding.allocating });
+    }
+    let reading = result?;
     if matches!(binding.claim, Claim::Ours(record) if record.identity.is_none()) {
         // The reading is not used until the supervisor has said whether another lease has that machine.
         let _ = supervisor.sighted.send(Sighted { host: binding.host_id, identity: reading.identity.clone() }).await;

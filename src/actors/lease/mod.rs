@@ -222,6 +222,7 @@ impl LeaseActor {
                     tracing::info!(lease = %lease.key, %host, "{message}");
                     self.leader.record_event(lease, Reason::Deprovisioning, message, false);
                 }
+                Fact::Activity(activity) => self.leader.history.record(&binding.host_id, Some(lease), *activity),
                 Fact::Drifted | Fact::RetryRequested => {}
             }
         }
@@ -257,7 +258,8 @@ impl LeaseActor {
 
     fn commit(&mut self, commit: Commit, permit: WritePermit, context: &mut Ctx) {
         let (lease, writes, decided) = (self.input.lease.clone(), commit.writes.clone(), Instant::now());
-        let answer = self.supervisor.store.send(Store { lease, writes, permit });
+        let acts_on = self.input.binding.entry.clone().filter(|_| commit.touches_host());
+        let answer = self.supervisor.store.send(Store { lease, writes, acts_on, permit });
         self.pending.commit = Some(ScopedFuture::new(context, self, answer, move |actor, answer, context| {
             // With the supervisor gone, this actor is about to end too.
             let Ok(result) = answer else { return };

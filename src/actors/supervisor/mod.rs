@@ -21,7 +21,7 @@ use self::{
 use super::{
     commit::Writer,
     context::LeaderContext,
-    messages::{Ask, Changed, Listed, Mailbox, Ping, Sighted, Store},
+    messages::{Ask, Changed, HostRead, Listed, Mailbox, Ping, Sighted, Store},
     services::Settings,
     tasks::{ScopedFuture, spawn},
     watcher,
@@ -122,6 +122,10 @@ impl Supervisor {
             Change::LeaseGone { key, uid } => self.fleet.remove_lease(&key, &uid),
             Change::Record(record) => self.fleet.put_record(record),
             Change::RecordGone { host, version } => self.fleet.remove_record(&host, version),
+            Change::Cordon(cordon) => self.fleet.put_cordon(cordon),
+            Change::CordonGone { host, version } => self.fleet.remove_cordon(&host, version),
+            Change::HostStatus(status) => self.fleet.put_status(*status),
+            Change::HostStatusGone { host, version } => self.fleet.remove_status(&host, version),
             Change::Guard(guard) => {
                 self.limiter.put_guard(guard);
                 self.show_guard();
@@ -231,9 +235,14 @@ impl Supervisor {
                 handle.update(lease, binding, &self.settings);
             } else {
                 let address = context.address();
-                let (store, ask, sighted) =
-                    (address.clone().recipient(), address.clone().recipient(), address.recipient());
-                let mailbox = self.mailbox.get_or_insert_with(|| Rc::new(Mailbox { store, ask, sighted })).clone();
+                let (store, ask, read, sighted) = (
+                    address.clone().recipient(),
+                    address.clone().recipient(),
+                    address.clone().recipient(),
+                    address.recipient(),
+                );
+                let mailbox =
+                    self.mailbox.get_or_insert_with(|| Rc::new(Mailbox { store, ask, sighted, read })).clone();
                 let handle = LeaseHandle::start(&self.leader, mailbox, lease, binding, &self.settings, first_read);
                 self.handles.insert(key, handle);
                 first_read = first_read.checked_add(spacing).unwrap_or(now);
@@ -291,6 +300,8 @@ impl Handler<Listed> for Supervisor {
         self.take_in(Change::Guard(snapshot.guard));
         snapshot.leases.into_iter().for_each(|lease| self.take_in(Change::Lease(Arc::new(lease))));
         snapshot.records.into_iter().for_each(|record| self.fleet.put_record(record));
+        snapshot.cordons.into_iter().for_each(|cordon| self.fleet.put_cordon(cordon));
+        snapshot.statuses.into_iter().for_each(|status| self.fleet.put_status(status));
         self.fleet.keep_sightings_of(&earlier);
 
         let mut keys = self.fleet.take_changed();
@@ -314,14 +325,18 @@ impl Handler<Changed> for Supervisor {
 impl Handler<Store> for Supervisor {
     type Result = ResponseActFuture<Self, Result<(), CommitError>>;
 
-    fn handle(&mut self, Store { lease, writes, permit }: Store, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, Store { lease, writes, acts_on, permit }: Store, _: &mut Context<Self>) -> Self::Result {
         let (leader, key) = (self.leader.clone(), lease.key.clone());
         let idle =
             matches!(writes.first(), Some(Write::Status(status)) if !status.latest_job().is_some_and(Job::is_active));
         // As a task, because an actor polls all of its own futures whenever one of them wakes.
         let writing = spawn(async move {
             let mut writer = Writer::new(&leader);
-            (writer.commit(lease, writes).await, writer.changes)
+            let mut outcome = writer.commit(lease, writes).await;
+            if let Some(host) = acts_on.filter(|_| outcome.is_ok()) {
+                outcome = writer.confirm_no_maintenance(&host).await;
+            }
+            (outcome, writer.changes)
         });
         Box::pin(writing.into_actor(self).map(move |written, supervisor, context| {
             let panicked =
@@ -361,6 +376,12 @@ impl Handler<Sighted> for Supervisor {
         self.fleet.sight(&host, &identity);
         self.settle(context);
     }
+}
+
+impl Handler<HostRead> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, _: HostRead, _: &mut Context<Self>) {}
 }
 
 impl Handler<Ping> for Supervisor {

@@ -39,6 +39,9 @@ impl Contents {
 
     pub fn apply(&mut self, change: Change) {
         match change {
+            Change::Cordon(_) | Change::CordonGone { .. } | Change::HostStatus(_) | Change::HostStatusGone { .. } => {
+                Default::default()
+            }
             Change::Lease(lease) => self.index.put_lease(lease),
             Change::LeaseGone { key, uid } => self.index.remove_lease(&key, &uid),
             Change::Record(record) => self.index.put_record(record),

@@ -160,7 +160,7 @@ prop_compose! {
         [attempts, timeouts] in any::<[u32; 2]>(),
         [allocated, fresh, lost, approved, abandoned, repeat] in any::<[bool; 6]>(),
     ) -> Operation {
-        Operation {
+        Operation { expiry: Default::default(),
             claim: ClaimMemory {
                 lease_uid: owner.clone(), host: owner.clone(), checked_entry: owner.clone(),
                 accepted_version: owner.clone(), owner_class: owner.clone(),

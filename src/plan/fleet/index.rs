@@ -8,13 +8,13 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    Claim, HostBinding,
+    Claim, HostBinding, HostSummary,
     aliases::{Aliases, Unlisted},
     allocator::Allocator,
 };
 use crate::{
     config::{HostList, Policy},
-    host::Identity,
+    host::{Cordon, HostState, HostStatus, Identity},
     lease::{HostRecord, Kind, Lease, LeaseKey, Version},
     plan::Previous,
 };
@@ -72,6 +72,9 @@ pub struct FleetIndex {
     /// An unreadable record has come or gone. It names no holder, so any lease may be affected.
     review_all: bool,
     changed: BTreeSet<LeaseKey>,
+    cordons: BTreeMap<String, Arc<Cordon>>,
+    statuses: BTreeMap<String, Arc<HostStatus>>,
+    changed_hosts: BTreeSet<String>,
 }
 
 impl FleetIndex {
@@ -151,6 +154,40 @@ impl FleetIndex {
             *tombstones = version.max(*tombstones);
             self.replace_record(host, None);
         }
+    }
+
+    pub fn put_cordon(&mut self, cordon: Cordon) {
+        let host = cordon.host.clone();
+        self.cordons.insert(host.clone(), Arc::new(cordon));
+        self.review_host(&host);
+    }
+
+    pub fn remove_cordon(&mut self, host: &str, _version: Version) {
+        self.cordons.remove(host);
+        self.review_host(host);
+    }
+
+    pub fn put_status(&mut self, status: HostStatus) {
+        let host = status.host.clone();
+        self.statuses.insert(host.clone(), Arc::new(status));
+        self.review_host(&host);
+    }
+
+    pub fn remove_status(&mut self, host: &str, _version: Version) {
+        self.statuses.remove(host);
+        self.review_host(host);
+    }
+
+    /// The hosts whose summary may have changed since the last call. Call `take_changed` first.
+    pub fn take_changed_hosts(&mut self) -> BTreeSet<String> {
+        std::mem::take(&mut self.changed_hosts)
+    }
+
+    /// `None` for a host that is not listed. Up to date once `take_changed` has been called.
+    pub fn host(&self, id: &str) -> Option<HostSummary> {
+        let (cordon, status) = (self.cordons.get(id).cloned(), self.statuses.get(id).cloned());
+        let (entry, why, lease, wipe) = (self.hosts.get(id)?.clone(), String::new(), None, None);
+        Some(HostSummary { entry, state: HostState::Free, why, lease, wipe, offered: false, cordon, status })
     }
 
     /// Takes in the machine that the holder of `host` has just read, before its record says so.
@@ -245,6 +282,9 @@ impl FleetIndex {
             allocating,
             blanked,
             alias,
+            withdrawal: self.cordons.get(host_id).map(|cordon| cordon.withdrawal()),
+            host_status: self.statuses.get(host_id).cloned(),
+            quota_exceeded: None,
         }
     }
 
@@ -413,6 +453,7 @@ impl FleetIndex {
     }
 
     fn review_one_host(&mut self, host: &str) {
+        self.changed_hosts.insert(host.to_owned());
         let claimant: Vec<LeaseKey> = self.claimants_of(host).map(|claimant| claimant.key.clone()).collect();
         let (record, entry) = (self.records.get(host), self.hosts.get(host));
         let orphaned = record.is_some_and(|record| {

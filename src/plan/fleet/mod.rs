@@ -10,7 +10,11 @@ mod tests;
 use std::sync::Arc;
 
 pub use self::{aliases::entry_digest, index::FleetIndex, limiter::Limiter};
-use crate::{config::Host, lease::HostRecord};
+use crate::{
+    config::Host,
+    host::{Cordon, HostState, HostStatus, Withdrawal},
+    lease::{HostRecord, LeaseKey},
+};
 
 /// How a lease relates to its host, as the [`FleetIndex`] finds it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,6 +31,10 @@ pub struct HostBinding {
     pub blanked: bool,
     /// Another id under which the same machine is held, or is dirty.
     pub alias: Option<String>,
+    pub withdrawal: Option<Withdrawal>,
+    pub host_status: Option<Arc<HostStatus>>,
+    /// What to tell a lease that may not take the host, because its namespace would pass a quota.
+    pub quota_exceeded: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -40,4 +48,21 @@ pub enum Claim {
     HeldByOther,
     /// The record is damaged or from a later release, so its holder is unknown.
     Unreadable,
+}
+
+/// Where a listed host stands, as the [`FleetIndex`] finds it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostSummary {
+    pub entry: Arc<Host>,
+    pub state: HostState,
+    /// For operators. Empty for a free host.
+    pub why: String,
+    /// The lease that holds it, or else names it.
+    pub lease: Option<LeaseKey>,
+    /// Its own wipe, if one is under way.
+    pub wipe: Option<LeaseKey>,
+    /// The allocator has offered it to a lease, which has yet to claim it.
+    pub offered: bool,
+    pub cordon: Option<Arc<Cordon>>,
+    pub status: Option<Arc<HostStatus>>,
 }

@@ -188,9 +188,7 @@ pub fn record_for_us(cx: &Input) -> HostRecord {
             let identity = record.identity.clone().filter(|_| record.dirty.is_some());
             HostRecord { holder, identity, ..record.clone() }
         }
-        Claim::Free | Claim::HeldByOther | Claim::Unreadable => {
-            HostRecord { host, holder, identity: None, dirty: None, version: None, unreadable: false }
-        }
+        Claim::Free | Claim::HeldByOther | Claim::Unreadable => HostRecord { host, holder, ..HostRecord::default() },
     }
 }
 

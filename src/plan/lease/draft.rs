@@ -4,7 +4,7 @@ use super::{jobs::Jobs, outcome::State, previous::Previous};
 use crate::{
     fault::Reason,
     host::PowerState,
-    lease::{ClaimMemory, HostRecord, JobState, JobType, Operation, Request, RequestMemory},
+    lease::{ClaimMemory, ExpiryMemory, HostRecord, JobState, JobType, Operation, Request, RequestMemory},
     plan::{
         admission::{Limits, stagger_group},
         decision::{Fact, Input},
@@ -28,6 +28,7 @@ pub struct Draft {
     pub jobs: Jobs,
     pub power: Power,
     pub requests: RequestMemory,
+    pub expiry: ExpiryMemory,
     pub findings: Findings,
     pub schedule: Schedule,
     pub facts: Vec<Fact>,
@@ -95,7 +96,7 @@ impl Draft {
     /// Starts from what is stored, less whatever no longer applies.
     pub fn recall(cx: &Input) -> Self {
         let (lease, status) = (cx.lease, cx.previous().whole());
-        let (stored, Operation { claim, jobs, power, requests }) = match cx.previous().operation() {
+        let (stored, Operation { claim, jobs, power, requests, expiry }) = match cx.previous().operation() {
             Ok(Some(operation)) => (StoredMemory::Read, operation),
             Ok(None) => (StoredMemory::Absent, Operation::default()),
             Err(_) => (StoredMemory::Unreadable, Operation::default()),
@@ -110,6 +111,7 @@ impl Draft {
             },
             power: Power { memory: power, powered_on: status.powered_on, restart_trigger: status.restart_trigger },
             requests,
+            expiry,
             findings: Findings::default(),
             schedule: Schedule::new(cx.now, cx.seen.bmc_event),
             facts: Vec::new(),

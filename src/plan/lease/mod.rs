@@ -2,6 +2,7 @@
 //!
 //! [`decide`] goes through the concerns in order. Each either lets it go on, or ends it with an [`Outcome`].
 
+mod allocate;
 mod bmc;
 mod claim;
 mod draft;
@@ -26,19 +27,15 @@ use self::{
 };
 pub use self::{
     launch::retry_delay,
-    outcome::Outcome,
     ownership::{Ownership, ownership},
     previous::Previous,
     requests::{has_request_under_way, objection},
 };
-use super::{
-    decision::{Fact, Input, Write},
-    schedule::Schedule,
-};
+use super::decision::{Decision, Input, Write};
 use crate::lease::Phase;
 
 /// The outcome's writes begin with the status, if that is to be written.
-pub fn decide(cx: &Input) -> (Outcome, Schedule, Vec<Fact>) {
+pub fn decide(cx: &Input) -> Decision {
     let mut draft = Draft::recall(cx);
     let Break(mut outcome) = find_outcome(cx, &mut draft);
     if let StatusUpdate::Pending(fallback) = outcome.update {
@@ -50,7 +47,7 @@ pub fn decide(cx: &Input) -> (Outcome, Schedule, Vec<Fact>) {
     let status = render::render(cx, &draft, &outcome.update)
         .filter(|status| outcome.action.is_some() || status != cx.previous().whole());
     outcome.writes.splice(..0, status.map(Write::Status));
-    (outcome, draft.schedule, draft.facts)
+    Decision { writes: outcome.writes, action: outcome.action, schedule: draft.schedule, facts: draft.facts }
 }
 
 fn find_outcome(cx: &Input, draft: &mut Draft) -> End {

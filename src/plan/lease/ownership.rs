@@ -3,19 +3,17 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::{
-    claim,
+    allocate, claim,
     draft::{Allocation, Draft},
-    outcome::{End, Flow, Outcome, State, StatusUpdate, end, report},
+    outcome::{Flow, Outcome, StatusUpdate, end},
 };
 use crate::{
     config::Policy,
-    fault::Reason,
-    lease::{Edit, Lease, Phase},
+    lease::Lease,
     plan::{
         decision::{Input, Write},
         fleet::{Claim, HostBinding},
     },
-    text::sanitize,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,35 +86,10 @@ pub fn step(cx: &Input, draft: &mut Draft) -> Flow {
         return end(StatusUpdate::Paused);
     }
     if ownership == Ownership::Allocating {
-        allocate(cx, draft)?;
+        allocate::step(cx, draft)?;
     } else if binding.blanked {
-        assign(cx, draft)?;
+        allocate::assign(cx, draft)?;
     }
     draft.findings.allocation = draft.claim.self_allocated.then_some(Allocation::Done);
     Continue(())
-}
-
-/// The record comes before the spec: creating it is what keeps two leases from one host.
-fn allocate(cx: &Input, draft: &mut Draft) -> End {
-    draft.claim.self_allocated = true;
-    if cx.binding.host_id.is_empty() {
-        let of_type = cx.lease.spec.host_type.as_ref().map(|name| format!(" of type \"{}\"", sanitize(name)));
-        let message = format!(
-            "No clean host{} that matches the selector is free. Leases are served oldest first as hosts come free.",
-            of_type.unwrap_or_default()
-        );
-        draft.findings.allocation = Some(Allocation::NoFreeHost(message.clone()));
-        return report(State::failed(Reason::NoFreeHost, message));
-    }
-    if !matches!(cx.previous().reason(), Some(Reason::Allocating | Reason::FinalizerFailed)) {
-        draft.findings.allocation = Some(Allocation::Claiming);
-        return report(State::working(Reason::Allocating, "Claiming a free host.").in_phase(Phase::Allocating));
-    }
-    claim::ensure_record(cx, claim::record_for_us(cx), &mut draft.schedule)?;
-    assign(cx, draft)
-}
-
-fn assign(cx: &Input, draft: &mut Draft) -> End {
-    let (host_id, host_class) = (cx.binding.host_id.clone(), cx.policy.host_class.clone());
-    claim::write_only(cx, Write::Edit(Edit::Assign { host_id, host_class }), &mut draft.schedule)
 }

@@ -1,5 +1,7 @@
 //! The stored status. No other part of the planner reads it, so every way in which it serves as memory is here.
 
+use jiff::Timestamp;
+
 use super::outcome::{Severity, State};
 use crate::{
     fault::Reason,
@@ -28,6 +30,16 @@ impl<'a> Previous<'a> {
 
     pub fn operation(self) -> Result<Option<Operation>, UnreadableOperation> {
         Operation::of(self.status)
+    }
+
+    /// The deadline in force.
+    pub fn deadline(self) -> Option<Timestamp> {
+        self.status.condition(Type::Expiring).and(self.operation().ok()??.expiry.deadline)
+    }
+
+    pub fn is_expired(self) -> bool {
+        self.status.condition(Type::Expiring).is_some()
+            && self.operation().ok().flatten().is_some_and(|it| it.expiry.expired)
     }
 
     pub fn latest_job(self) -> Option<&'a Job> {

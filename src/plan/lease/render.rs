@@ -42,8 +42,13 @@ pub fn render(cx: &Input, draft: &Draft, update: &StatusUpdate) -> Option<Status
     if draft.stored != StoredMemory::Unreadable || requests.received.is_some() {
         let mut claim = draft.claim.clone();
         claim.known_from_birth &= jobs.latest().is_none_or(Job::is_intent);
-        let operation =
-            Operation { claim, jobs: jobs.memory.clone(), power: power.memory.clone(), requests: requests.clone() };
+        let operation = Operation {
+            claim,
+            jobs: jobs.memory.clone(),
+            power: power.memory.clone(),
+            requests: requests.clone(),
+            expiry: draft.expiry.clone(),
+        };
         writer.set(Type::Operation, true, "Recorded", &operation.to_json());
     }
     let powered_on = power.powered_on.filter(|_| !(cx.lease.is_deleted() && jobs.has_begun_wipe()));

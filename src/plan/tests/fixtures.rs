@@ -101,15 +101,19 @@ pub fn record(host: &str, holder: &Lease, dirty: Option<&str>) -> HostRecord {
     HostRecord {
         host: host.into(),
         holder: Holder::new(holder, CLASS),
-        identity: None,
         dirty: dirty.map(Into::into),
         version: Some(1),
-        unreadable: false,
+        ..HostRecord::default()
     }
 }
 
 pub fn reading(host: &str, power: PowerState) -> Reading {
-    Reading { power, identity: Identity { serial: Some(format!("SN-{host}")), ..Identity::default() }, graceful: true }
+    Reading {
+        power,
+        identity: Identity { serial: Some(format!("SN-{host}")), ..Identity::default() },
+        graceful: true,
+        health: None,
+    }
 }
 
 pub fn report(id: u64, progress: JobProgress) -> JobReport {

@@ -9,7 +9,7 @@ use super::fixtures::*;
 use crate::{
     config::{HostList, Policy},
     fault::{Delivery, Fault, Reason},
-    host::{PowerState, Reading},
+    host::{Cordon, HostStatus, PowerState, Reading},
     job::{FoundJob, JobProgress, JobReport, Launched, Template},
     lease::{
         ConditionType as Type, HostRecord, Lease, Operation, PAUSED_ANNOTATION, Phase, REQUEST_ANNOTATION, Status,
@@ -38,6 +38,8 @@ pub struct Rig {
     pub lease: Lease,
     pub others: Vec<Lease>,
     pub records: BTreeMap<String, HostRecord>,
+    pub cordons: Vec<Cordon>,
+    pub statuses: Vec<HostStatus>,
     pub store_refuses: fn(&Write) -> bool,
     pub power: PowerState,
     /// Makes the BMC's answer from the true reading. `None` is no answer yet.
@@ -75,6 +77,8 @@ impl Rig {
             lease,
             others: Vec::new(),
             records: BTreeMap::new(),
+            cordons: Vec::new(),
+            statuses: Vec::new(),
             store_refuses: |_| false,
             power: PowerState::Off,
             bmc: |reading| Some(Ok(reading)),
@@ -195,6 +199,8 @@ impl Rig {
         let mut fleet = FleetIndex::new(Arc::new(policy.clone()), Arc::new(self.hosts.clone()), lease.kind, &[]);
         self.others.iter().chain([lease]).for_each(|lease| fleet.put_lease(Arc::new(lease.clone())));
         self.records.values().for_each(|record| fleet.put_record(record.clone()));
+        self.cordons.iter().for_each(|cordon| fleet.put_cordon(cordon.clone()));
+        self.statuses.iter().for_each(|status| fleet.put_status(status.clone()));
         if let Some(Check { result: Ok(reading), .. }) = &self.driver.seen.bmc {
             fleet.sight(&lease.spec.host_id, &reading.identity);
         }
@@ -236,6 +242,12 @@ impl Rig {
                 self.records.insert(record.host.clone(), HostRecord { version: Some(1), ..record });
             }
             Write::DeleteRecord(record) => drop(self.records.remove(&record.host)),
+            Write::DeleteLease => delete(&mut self.lease),
+            Write::Nics(macs) => {
+                let nics = Vec::from_iter(macs.iter().map(|mac| json!({"mac": mac})));
+                self.lease.status.foreign.insert("hardware".into(), json!({"nics": nics}));
+            }
+            Write::PutHostStatus(_) => panic!("a lease wrote a host's status"),
         }
         self.writes.push(write);
         Ok(())

@@ -241,7 +241,7 @@ async fn hosts_with_similar_ids_have_their_own_records(site: Site) {
 async fn each_shard_has_its_own_guard(site: Site) {
     assert_eq!(site.daemon.get_guard().await.unwrap(), Guard::default());
     let recent = [("node-0".into(), Timestamp::UNIX_EPOCH)].into();
-    let tripped = site.daemon.put_guard(&Guard { tripped: true, recent, version: None }).await.unwrap();
+    let tripped = site.daemon.put_guard(&Guard { tripped: true, recent, ..Guard::default() }).await.unwrap();
     assert!(tripped.tripped && site.daemon.list().await.unwrap().guard == tripped);
     assert_fails(site.daemon.put_guard(&Guard::default()).await, Conflict);
 

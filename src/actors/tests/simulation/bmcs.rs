@@ -90,6 +90,7 @@ impl Bmcs for Link {
         }
         self.world.get().host(&id).reads.push(Instant::now());
         let reading = self.call(Part::Bmc(id.clone()), 40, move |world| Reading {
+            health: None,
             power: if world.host(&id).on { PowerState::On } else { PowerState::Off },
             identity: Identity::shown(Some(&id), None, None),
             graceful: true,

@@ -105,7 +105,7 @@ impl World {
     fn snapshot(&self) -> Snapshot {
         let Store { leases, records, guard, .. } = &self.store;
         let leases = leases.values().map(|lease| Lease::clone(lease)).collect();
-        Snapshot { leases, records: records.values().cloned().collect(), guard: guard.clone() }
+        Snapshot { leases, records: records.values().cloned().collect(), guard: guard.clone(), ..Snapshot::default() }
     }
 }
 

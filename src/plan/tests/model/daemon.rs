@@ -363,10 +363,10 @@ impl State {
             matches!(outcome, Outcome::Answered | Outcome::ReplyLost) && self.apply(lease, sealed, &mut commit);
         if outcome == Outcome::Answered {
             match write {
-                Write::Status(_) | Write::Edit(_) => self.see_lease(lease),
                 Write::PutRecord(record) | Write::TakeRecord { record, .. } | Write::DeleteRecord(record) => {
                     self.see_record(host_index(&record.host).unwrap());
                 }
+                _ => self.see_lease(lease),
             }
         }
         commit.written += 1;
@@ -405,6 +405,7 @@ impl State {
             }
             Write::DeleteRecord(record) => return self.write_record(Some(index), record, true),
             _ if !current => return false,
+            Write::DeleteLease | Write::Nics(_) | Write::PutHostStatus(_) => unreachable!(),
             Write::Status(status) => {
                 commit.warrant = self.judge_status(index, status, sealed.action.as_ref());
                 commit.lease.change_for(cause, |lease| lease.status = status.clone());

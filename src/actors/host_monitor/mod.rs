@@ -1,0 +1,1 @@
+//! Reads the hosts, and keeps their statuses.
