@@ -247,6 +247,12 @@ impl Lease {
         patch
     }
 
+    /// A patch like [`Self::status_patch`] that sets only the network ports.
+    pub fn nics_patch(&self, macs: &[String]) -> Value {
+        let nics: Value = macs.iter().map(|mac| json!({"mac": mac})).collect();
+        json!({"metadata": {"resourceVersion": self.meta.version.to_string()}, "status": {"hardware": {"nics": nics}}})
+    }
+
     /// A JSON merge patch for the resource itself, conditional on this version of the lease.
     pub fn edit_patch(&self, edit: &Edit) -> Value {
         let mut patch = json!({"metadata": {"resourceVersion": self.meta.version.to_string()}});

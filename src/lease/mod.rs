@@ -8,6 +8,7 @@ mod record;
 mod resource;
 mod status;
 mod version;
+pub mod versioned;
 mod wipe;
 
 pub use self::{deadline::*, kind::*, operation::*, record::*, resource::*, status::*, wipe::*};

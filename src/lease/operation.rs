@@ -3,10 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ConditionType, Request, Status};
+use super::{ConditionType, Request, Status, versioned};
 use crate::host::{PowerMemory, is_default};
-
-const FORMAT: u32 = 1;
 
 /// Stored as one flat object. Statuses are compared as text, so a change in the order of fields rewrites every lease.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -190,20 +188,7 @@ pub struct IgnoredRequest {
     pub at: Timestamp,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    v: u32,
-    #[serde(flatten)]
-    operation: T,
-}
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum UnreadableOperation {
-    #[error("has format {0}, which a later release wrote")]
-    Newer(u32),
-    #[error("is damaged")]
-    Damaged,
-}
+pub type UnreadableOperation = versioned::Unreadable;
 
 impl Operation {
     /// `None` if the status has no such condition.
@@ -212,18 +197,10 @@ impl Operation {
     }
 
     pub fn parse(text: &str) -> Result<Self, UnreadableOperation> {
-        #[derive(Deserialize)]
-        struct Format {
-            v: u32,
-        }
-        match serde_json::from_str::<Format>(text).map(|format| format.v) {
-            Ok(FORMAT) => serde_json::from_str(text).map_err(|_| UnreadableOperation::Damaged),
-            Ok(format) if format > FORMAT => Err(UnreadableOperation::Newer(format)),
-            _ => Err(UnreadableOperation::Damaged),
-        }
+        versioned::decode(text)
     }
 
     pub fn to_json(&self) -> String {
-        serde_json::to_string(&Versioned { v: FORMAT, operation: self }).expect("plain data with string keys")
+        versioned::encode(self)
     }
 }

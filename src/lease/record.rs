@@ -20,6 +20,9 @@ pub struct HostRecord {
     /// The `templateID` last put on the host, until a wipe succeeds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dirty: Option<String>,
+    /// Absent once the holder's time is in the usage log, and in a record from before there was one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenancy: Option<Tenancy>,
     /// `None` until it is stored.
     #[serde(skip)]
     pub version: Option<Version>,
@@ -27,6 +30,17 @@ pub struct HostRecord {
     /// given to no one.
     #[serde(skip)]
     pub unreadable: bool,
+}
+
+/// How long the holder has had the host. It is set where a record is written, and no decision depends on it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Tenancy {
+    #[serde(rename = "type")]
+    pub host_type: String,
+    pub since: Timestamp,
+    /// When the holder let go. A lease that was removed by force has not said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

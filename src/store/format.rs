@@ -1,19 +1,9 @@
-//! The names and bodies under which host records and guards are stored. docs/storage.md gives the formats.
-
-use std::collections::BTreeMap;
+//! The names under which the daemon's own objects are stored.
 
 use aws_lc_rs::digest;
-use serde::{
-    Deserialize, Serialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
 
-use crate::{
-    config::Config,
-    lease::{Guard, HostRecord, Version},
-};
-
-const FORMAT: u32 = 1;
+use super::ObjectKind;
+use crate::config::Config;
 
 /// The daemons that share one election and one guard: those of a host class and shard.
 #[derive(Clone, Debug)]
@@ -37,8 +27,15 @@ impl Scope {
     }
 }
 
-pub fn record_name(host: &str) -> String {
-    object_name("host", host)
+impl ObjectKind {
+    /// The name of the ConfigMap that holds the object `id`.
+    pub fn name(self, id: &str) -> String {
+        match self {
+            Self::Guard => id.to_owned(),
+            Self::History | Self::Usage => format!("{self}-{id}"),
+            Self::Host | Self::Cordon | Self::Status | Self::Wipe => object_name(&self.to_string(), id),
+        }
+    }
 }
 
 /// A valid Kubernetes name for any text: a part for people to read, and a digest that keeps different texts apart.
@@ -48,38 +45,4 @@ fn object_name(prefix: &str, text: &str) -> String {
     readable.truncate(60);
     let digest = digest::digest(&digest::SHA256, text.as_bytes());
     format!("{}-{}", readable.trim_end_matches('-'), hex::encode(&digest.as_ref()[..12]))
-}
-
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    v: u32,
-    #[serde(flatten)]
-    body: T,
-}
-
-pub fn encode(body: &impl Serialize) -> String {
-    serde_json::to_string(&Versioned { v: FORMAT, body }).expect("plain data with string keys")
-}
-
-pub fn decode<T: DeserializeOwned>(text: &str) -> Option<T> {
-    serde_json::from_str::<Versioned<T>>(text).ok().filter(|stored| stored.v == FORMAT).map(|stored| stored.body)
-}
-
-pub fn decode_record(host: &str, text: &str, version: Version) -> HostRecord {
-    let record = decode::<HostRecord>(text).filter(|record| record.host == host).unwrap_or_else(|| HostRecord {
-        host: host.to_owned(),
-        holder: Default::default(),
-        identity: None,
-        dirty: None,
-        version: None,
-        unreadable: true,
-    });
-    HostRecord { version: Some(version), ..record }
-}
-
-/// A guard is open only if it says so in full.
-pub fn decode_guard(text: &str, version: Version) -> Guard {
-    let fields = decode::<BTreeMap<String, IgnoredAny>>(text).unwrap_or_default();
-    let guard = decode(text).filter(|_| fields.contains_key("tripped") && fields.contains_key("recent"));
-    Guard { version: Some(version), ..guard.unwrap_or(Guard { tripped: true, ..Guard::default() }) }
 }

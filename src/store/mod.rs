@@ -1,4 +1,4 @@
-//! Where leases, host records and the guard are kept: Kubernetes, or SQLite in the state folder.
+//! Where leases and the daemon's own objects are kept: Kubernetes, or SQLite in the state folder.
 
 pub mod crd;
 mod embedded;
@@ -10,6 +10,7 @@ pub mod schema;
 mod state_dir;
 #[cfg(test)]
 mod tests;
+mod wipes;
 
 use std::sync::Arc;
 
@@ -26,6 +27,7 @@ use self::format::Scope;
 pub use self::{
     embedded::{FILE_NAME, IfAbsent},
     kubernetes::client_settings,
+    objects::{HostObject, Object, ObjectKind},
     state_dir::StateDir,
 };
 use crate::{
@@ -203,39 +205,36 @@ pub trait LeaseStore: Send + Sync {
 
     async fn delete(&self, key: &LeaseKey) -> StoreResult<()>;
 
-    /// Deletes the lease, on condition that its uid and version are still these.
-    async fn delete_unchanged(&self, _lease: &Lease) -> StoreResult<()> {
-        Err(StoreError::NotFound)
-    }
+    /// Deletes the lease, on condition that its uid and version are still these. A host's wipe is removed outright.
+    async fn delete_unchanged(&self, lease: &Lease) -> StoreResult<()>;
 
     /// Sets `status.hardware.nics` of an instance.
-    async fn write_nics(&self, _lease: &Lease, _macs: &[String]) -> StoreResult<Lease> {
-        Err(StoreError::NotFound)
-    }
+    async fn write_nics(&self, lease: &Lease, macs: &[String]) -> StoreResult<Lease>;
 
-    /// Stores a [`Lease::host_wipe`]. A host that already has one is a conflict.
-    async fn create_wipe(&self, _wipe: &Lease) -> StoreResult<Lease> {
-        Err(StoreError::NotFound)
-    }
+    /// Stores a [`Lease::host_wipe`] under a uid of the store's choosing. A host that already has one is a conflict.
+    async fn create_wipe(&self, wipe: &Lease) -> StoreResult<Lease>;
 
-    /// The time by the API server's clock. `None` if the store has no clock of its own.
+    /// The time by the API server's clock. `None` if the store has no clock of its own, or has not answered yet.
     fn server_time(&self) -> Option<Timestamp> {
         None
     }
 
-    async fn get_record(&self, host: &str) -> StoreResult<Option<HostRecord>>;
+    /// The id of the guard of this host class and shard.
+    fn guard_id(&self) -> String;
 
-    /// Creates the record if it has no version, else replaces that version. A record that is gone is a conflict.
-    async fn put_record(&self, record: &HostRecord) -> StoreResult<HostRecord>;
+    async fn get_object(&self, kind: ObjectKind, id: &str) -> StoreResult<Option<Object>>;
 
-    /// Succeeds if the record is already gone.
-    async fn delete_record(&self, record: &HostRecord) -> StoreResult<()>;
+    /// Creates the object, or with `version` replaces that version. One that is gone is a conflict.
+    async fn put_object(
+        &self,
+        kind: ObjectKind,
+        id: &str,
+        body: String,
+        version: Option<Version>,
+    ) -> StoreResult<Object>;
 
-    /// An unreadable guard comes as a tripped one.
-    async fn get_guard(&self) -> StoreResult<Guard>;
-
-    /// As `put_record`.
-    async fn put_guard(&self, guard: &Guard) -> StoreResult<Guard>;
+    /// Succeeds if the object is already gone.
+    async fn delete_object(&self, kind: ObjectKind, id: &str, version: Version) -> StoreResult<()>;
 
     async fn publish(&self, event: &Event) -> StoreResult<()>;
 
@@ -248,4 +247,9 @@ pub trait LeaseStore: Send + Sync {
 
     /// What would keep a daemon from working with this store, each with its remedy. Changes nothing.
     async fn problems(&self) -> Vec<String>;
+
+    /// The same for deleting expired leases, which takes a permission of its own.
+    async fn deletion_problems(&self) -> Vec<String> {
+        Vec::new()
+    }
 }

@@ -1,7 +1,10 @@
 //! Tries the store.
 
 use super::report::{ServiceReport, fine};
-use crate::{config::Config, store};
+use crate::{
+    config::Config,
+    store::{self, LeaseStore},
+};
 
 pub async fn check(config: &Config) -> Vec<ServiceReport> {
     let folder = config.state_dir.display();
@@ -13,11 +16,20 @@ pub async fn check(config: &Config) -> Vec<ServiceReport> {
         None => ("embedded store", format!("readable in {folder}")),
     };
     let problems = match store::open(config).await {
-        Ok(store) => store.problems().await,
+        Ok(store) => problems(config, &*store).await,
         Err(error) => vec![error.to_string()],
     };
     if problems.is_empty() {
         return vec![fine(name, when_fine)];
     }
     problems.into_iter().map(|message| ServiceReport { name: name.into(), ok: false, problem: None, message }).collect()
+}
+
+async fn problems(config: &Config, store: &dyn LeaseStore) -> Vec<String> {
+    let problems = store.problems().await;
+    if !problems.is_empty() || config.policy.expiry.delete_after.is_none() {
+        return problems;
+    }
+    let explained = |problem| format!("expiry.delete_after cannot take effect: {problem}");
+    store.deletion_problems().await.into_iter().map(explained).collect()
 }

@@ -19,6 +19,7 @@ use crate::{
 const DEADLINE: Duration = Duration::from_secs(15);
 /// For how many versions a removal is remembered, and how many events are kept.
 const HISTORY: i64 = 100_000;
+const LOGS_SCHEMA: &str = include_str!("logs.sql");
 /// A follower reads about this much at a time.
 const BATCH_BYTES: usize = 4 << 20;
 
@@ -234,6 +235,26 @@ impl Tables<'_> {
         if self.0.execute("DELETE FROM removals WHERE version <= ?", [version - HISTORY])? > 0 {
             self.0.execute("UPDATE clock SET horizon = ?", [version - HISTORY])?;
         }
+        Ok(())
+    }
+
+    pub fn get_page(self, key: &Key) -> Result<Option<Row>, DatabaseError> {
+        if !self.0.table_exists(None, "logs")? {
+            return Ok(None);
+        }
+        let query = "SELECT log, '', name, '', version, body FROM logs WHERE log = ? AND name = ?";
+        Ok(self.0.prepare_cached(query)?.query_row([&key.collection, &key.name], row).optional()?)
+    }
+
+    pub fn put_page(self, key: &Key, version: Version, body: &str) -> Result<(), DatabaseError> {
+        self.0.execute_batch(LOGS_SCHEMA)?;
+        let values = params![key.collection, key.name, version.cast_signed(), body];
+        self.0.prepare_cached("INSERT OR REPLACE INTO logs VALUES (?, ?, ?, ?)")?.execute(values)?;
+        Ok(())
+    }
+
+    pub fn remove_page(self, key: &Key) -> Result<(), DatabaseError> {
+        self.0.execute("DELETE FROM logs WHERE log = ? AND name = ?", [&key.collection, &key.name])?;
         Ok(())
     }
 

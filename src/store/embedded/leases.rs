@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::database::{DatabaseError, Key, Row, Tables};
 use crate::{
-    lease::{Kind, Lease, LeaseKey, Meta},
+    lease::{Kind, Lease, LeaseKey, Meta, Version},
     store::{DEFAULT_NAMESPACE, StoreError, schema},
 };
 
@@ -48,8 +48,12 @@ pub fn patch(tables: Tables, kind: Kind, key: &Key, patch: &Value) -> Result<Lea
     update(tables, kind, row, |document| json_patch::merge(document, patch))
 }
 
-pub fn delete(tables: Tables, kind: Kind, key: &Key) -> Result<(), DatabaseError> {
+/// No two leases ever have the same `version`, so it vouches for the uid too.
+pub fn delete(tables: Tables, kind: Kind, key: &Key, version: Option<Version>) -> Result<(), DatabaseError> {
     let row = tables.get(key)?.ok_or(StoreError::NotFound)?;
+    if version.is_some_and(|version| version != row.version) {
+        return Err(StoreError::Conflict.into());
+    }
     let mark = |document: &mut Value| {
         if !is_deleted(document) {
             document["metadata"]["deletionTimestamp"] = now();

@@ -3,6 +3,7 @@
 mod database;
 mod file;
 mod leases;
+mod objects;
 
 use std::{
     path::{Path, PathBuf},
@@ -24,13 +25,11 @@ use tokio::{
 use self::database::{Database, Key, Row};
 pub use self::file::{IfAbsent, NAME as FILE_NAME};
 use super::{
-    Change, Event, LeaderState, LeaseStore, Presence, Snapshot, StoreError, StoreResult,
-    format::{self, Scope},
-    state_dir,
+    Change, Event, LeaderState, LeaseStore, Object, ObjectKind, Presence, Snapshot, StoreResult, format::Scope,
+    state_dir, wipes,
 };
-use crate::lease::{Edit, Guard, HostRecord, Kind, Lease, LeaseKey, Status, Version};
+use crate::lease::{Edit, Kind, Lease, LeaseKey, Status, Version};
 
-const HOSTS: &str = "hosts";
 /// How often to look for other processes' writes.
 const POLL: Duration = Duration::from_millis(200);
 const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
@@ -39,35 +38,29 @@ const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 pub struct EmbeddedStore {
     database: Database,
     kind: Kind,
-    guard_key: Key,
+
     state_dir: PathBuf,
     scope: Scope,
 }
 
-fn record_key(host: &str) -> Key {
-    Key { collection: HOSTS.into(), namespace: String::new(), name: host.into() }
-}
-
 impl EmbeddedStore {
     pub async fn open(state_dir: &Path, scope: Scope, if_absent: IfAbsent) -> StoreResult<Self> {
-        let guard_key = Key { collection: "guards".into(), namespace: String::new(), name: scope.guard_name() };
         let database = Database::open(state_dir, if_absent).await?;
-        Ok(Self { database, kind: Kind::default(), guard_key, state_dir: state_dir.into(), scope })
+        Ok(Self { database, kind: Kind::default(), state_dir: state_dir.into(), scope })
     }
 
     /// `None` for the other kind's leases and other shards' guards.
     fn change(&self, row: Row) -> Option<Change> {
-        let Row { key, uid, version, body } = &row;
-        Some(match (key.collection.as_str(), body) {
-            (HOSTS, Some(body)) => Change::Record(format::decode_record(&key.name, body, *version)),
-            (HOSTS, None) => Change::RecordGone { host: key.name.clone(), version: *version },
-            _ if *key == self.guard_key => {
-                Change::Guard(body.as_ref().map(|body| format::decode_guard(body, *version)).unwrap_or_default())
-            }
-            (collection, _) if collection != self.kind.plural() => return None,
-            (_, Some(_)) => Change::Lease(Arc::new(leases::read(self.kind, &row))),
-            (_, None) => Change::LeaseGone { key: LeaseKey::new(&key.namespace, &key.name), uid: uid.clone() },
-        })
+        if row.key.collection == self.kind.plural() {
+            let Row { key, uid, body, .. } = &row;
+            return Some(match body {
+                Some(_) => Change::Lease(Arc::new(leases::read(self.kind, &row))),
+                None => Change::LeaseGone { key: LeaseKey::new(&key.namespace, &key.name), uid: uid.clone() },
+            });
+        }
+        let (id, is_gone) = (row.key.name.clone(), row.body.is_none());
+        let kind = objects::kind(&row.key).filter(|kind| kind.is_of_a_host() || id == self.guard_id())?;
+        if is_gone { kind.gone(&id, row.into()) } else { kind.stored(&id, &row.into(), self.kind) }
     }
 
     async fn snapshot(&self) -> StoreResult<(Snapshot, Version)> {
@@ -100,22 +93,11 @@ impl EmbeddedStore {
     }
 
     async fn patch(&self, lease: &Lease, patch: Value) -> StoreResult<Lease> {
+        if lease.is_host_wipe() {
+            return wipes::patch(self, lease, &patch).await;
+        }
         let (kind, key) = (self.kind, leases::key(self.kind, &lease.key));
         self.database.write(move |tables| leases::patch(tables, kind, &key, &patch)).await
-    }
-
-    async fn put(&self, key: Key, expected: Option<Version>, body: String) -> StoreResult<Version> {
-        self.database
-            .write(move |tables| match tables.get(&key)? {
-                stored if stored.as_ref().map(|row| row.version) != expected => Err(StoreError::Conflict.into()),
-                Some(row) if row.body.as_ref() == Some(&body) => Ok(row.version),
-                _ => {
-                    let version = tables.next_version()?;
-                    tables.put(&key, "", version, &body)?;
-                    Ok(version)
-                }
-            })
-            .await
     }
 }
 
@@ -145,6 +127,9 @@ impl LeaseStore for EmbeddedStore {
     }
 
     async fn get(&self, key: &LeaseKey) -> StoreResult<Option<Lease>> {
+        if key.is_host_wipe() {
+            return wipes::get(self, key).await;
+        }
         Ok(self.row(leases::key(self.kind, key)).await?.map(|row| leases::read(self.kind, &row)))
     }
 
@@ -163,39 +148,48 @@ impl LeaseStore for EmbeddedStore {
 
     async fn delete(&self, key: &LeaseKey) -> StoreResult<()> {
         let (kind, key) = (self.kind, leases::key(self.kind, key));
-        self.database.write(move |tables| leases::delete(tables, kind, &key)).await
+        self.database.write(move |tables| leases::delete(tables, kind, &key, None)).await
     }
 
-    async fn get_record(&self, host: &str) -> StoreResult<Option<HostRecord>> {
-        let row = self.row(record_key(host)).await?;
-        Ok(row.map(|row| format::decode_record(host, &row.body.unwrap_or_default(), row.version)))
+    async fn delete_unchanged(&self, lease: &Lease) -> StoreResult<()> {
+        if lease.is_host_wipe() {
+            return wipes::remove(self, lease).await;
+        }
+        let (kind, key, version) = (self.kind, leases::key(self.kind, &lease.key), lease.meta.version);
+        self.database.write(move |tables| leases::delete(tables, kind, &key, Some(version))).await
     }
 
-    async fn put_record(&self, record: &HostRecord) -> StoreResult<HostRecord> {
-        let body = format::encode(record);
-        let version = self.put(record_key(&record.host), record.version, body.clone()).await?;
-        Ok(format::decode_record(&record.host, &body, version))
+    async fn write_nics(&self, lease: &Lease, macs: &[String]) -> StoreResult<Lease> {
+        self.patch(lease, lease.nics_patch(macs)).await
     }
 
-    async fn delete_record(&self, record: &HostRecord) -> StoreResult<()> {
-        let (key, expected) = (record_key(&record.host), record.version);
-        self.database
-            .write(move |tables| match tables.get(&key)? {
-                Some(row) if Some(row.version) == expected => tables.remove(&row),
-                Some(_) => Err(StoreError::Conflict.into()),
-                None => Ok(()),
-            })
-            .await
+    async fn create_wipe(&self, wipe: &Lease) -> StoreResult<Lease> {
+        wipes::create(self, wipe).await
     }
 
-    async fn get_guard(&self) -> StoreResult<Guard> {
-        let row = self.row(self.guard_key.clone()).await?;
-        Ok(row.map(|row| format::decode_guard(&row.body.unwrap_or_default(), row.version)).unwrap_or_default())
+    fn guard_id(&self) -> String {
+        self.scope.guard_name()
     }
 
-    async fn put_guard(&self, guard: &Guard) -> StoreResult<Guard> {
-        let version = self.put(self.guard_key.clone(), guard.version, format::encode(guard)).await?;
-        Ok(Guard { version: Some(version), ..guard.clone() })
+    async fn get_object(&self, kind: ObjectKind, id: &str) -> StoreResult<Option<Object>> {
+        let id = id.to_owned();
+        self.database.read(move |tables| objects::get(tables, kind, &id)).await
+    }
+
+    async fn put_object(
+        &self,
+        kind: ObjectKind,
+        id: &str,
+        body: String,
+        version: Option<Version>,
+    ) -> StoreResult<Object> {
+        let id = id.to_owned();
+        self.database.write(move |tables| objects::put(tables, kind, &id, body, version)).await
+    }
+
+    async fn delete_object(&self, kind: ObjectKind, id: &str, version: Version) -> StoreResult<()> {
+        let id = id.to_owned();
+        self.database.write(move |tables| objects::delete(tables, kind, &id, version)).await
     }
 
     async fn publish(&self, event: &Event) -> StoreResult<()> {

@@ -7,9 +7,9 @@ CREATE TABLE clock (
 INSERT INTO clock VALUES (0, 0);
 
 CREATE TABLE objects (
-    -- hostleases, baremetalinstances, hosts or guards.
+    -- hostleases, baremetalinstances, hosts, cordons, statuses, wipes or guards.
     collection TEXT NOT NULL,
-    -- Empty for hosts and guards, as is uid.
+    -- Empty unless it is a lease. So is uid, but for a wipe.
     namespace TEXT NOT NULL,
     name TEXT NOT NULL,
     uid TEXT NOT NULL,

@@ -4,24 +4,30 @@
 use std::{error::Error, path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderValue, Response, header};
+use http::{HeaderMap, HeaderValue, Response, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use kube::{
     Resource as _,
-    api::{ApiResource, DynamicObject, GetParams, GroupVersionKind, Patch, PatchParams, PostParams},
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GetParams, GroupVersionKind, Patch, PatchParams, PostParams,
+        Preconditions,
+    },
     client::Body,
     core::{Request, Status, request},
 };
+use parking_lot::Mutex;
 use rustls::CertificateError::{Expired, ExpiredContext, NotValidForName, NotValidForNameContext};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{
     client::{RenewingClient, unusable_credentials},
     kubeconfig::AUTHORITY_REMEDY,
 };
 use crate::{
-    lease::{API_GROUP, API_VERSION, Kind},
+    lease::{API_GROUP, API_VERSION, Kind, Version},
     retry,
     store::{StoreError, StoreResult},
     text::{cause_chain, causes, sanitize},
@@ -35,6 +41,7 @@ const MIN_THROTTLE: Duration = Duration::from_secs(1);
 const MAX_THROTTLE: Duration = Duration::from_mins(2);
 const USER_AGENT: &str = concat!("hostleased/", env!("CARGO_PKG_VERSION"));
 pub const RBAC_REMEDY: &str = "grant it with `kubectl apply -f config/rbac.yaml`";
+pub const EXPIRY_REMEDY: &str = "grant it with `kubectl apply -f config/rbac-expiry.yaml`";
 /// For what config/rbac.yaml keeps from the daemon on purpose.
 pub const PERSON_REMEDY: &str =
     "name an operator's kubeconfig in HOSTLEASED__KUBERNETES__KUBECONFIG, since the daemon's may not do this";
@@ -94,6 +101,12 @@ impl Collection<'_> {
 
     pub fn create(self, object: &Value) -> Call {
         self.call(|request| request.create(&PostParams::default(), object.to_string().into()))
+    }
+
+    /// With a `version`, only that version is deleted.
+    pub fn delete(self, name: &str, version: Option<Version>, uid: Option<&str>) -> Call {
+        let conditions = Preconditions { resource_version: version.map(|it| it.to_string()), uid: uid.map(Into::into) };
+        self.call(|request| request.delete(name, &DeleteParams::default().preconditions(conditions)))
     }
 
     pub fn merge(self, name: &str, patch: &Value) -> Call {
@@ -182,11 +195,32 @@ pub fn classify(status: Status, resource: Resource, remedy: &str) -> CallError {
 
 /// A client with a connection pool of its own.
 #[derive(Clone)]
-pub struct Api(Arc<RenewingClient>);
+pub struct Api {
+    client: Arc<RenewingClient>,
+    clock: ServerClock,
+}
+
+/// The `Date` of the latest successful reply, and when it came.
+#[derive(Clone, Default)]
+pub struct ServerClock(Arc<Mutex<Option<(Timestamp, Instant)>>>);
+
+impl ServerClock {
+    fn set(&self, headers: &HeaderMap) {
+        let date = headers.get(header::DATE).and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
+        if let Some(date) = date {
+            *self.0.lock() = Some((date, Instant::now()));
+        }
+    }
+
+    pub fn now(&self) -> Option<Timestamp> {
+        let (date, seen) = (*self.0.lock())?;
+        date.checked_add(seen.elapsed()).ok()
+    }
+}
 
 impl Api {
-    pub async fn new(kubeconfig: Option<&Path>) -> StoreResult<Self> {
-        Ok(Self(Arc::new(RenewingClient::new(kubeconfig.map(Path::to_owned)).await?)))
+    pub async fn new(kubeconfig: Option<&Path>, clock: ServerClock) -> StoreResult<Self> {
+        Ok(Self { client: Arc::new(RenewingClient::new(kubeconfig.map(Path::to_owned)).await?), clock })
     }
 
     pub async fn send<T: DeserializeOwned>(&self, call: Call) -> StoreResult<T> {
@@ -218,12 +252,15 @@ impl Api {
         let mut request = call.request.clone()?.map(Body::from);
         request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static("application/json"));
         request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
-        let reply = self.0.get().await.send(request).await.map_err(|error| unsent(&error))?;
+        let reply = self.client.get().await.send(request).await.map_err(|error| unsent(&error))?;
         let code = reply.status().as_u16();
         match code {
-            200..300 => return Ok(reply),
+            200..300 => {
+                self.clock.set(reply.headers());
+                return Ok(reply);
+            }
             429 => return Err(CallError::Throttled(retry::asked_by(reply.headers()).unwrap_or_default())),
-            401 => self.0.note_rejection(),
+            401 => self.client.note_rejection(),
             _ => {}
         }
         let status = serde_json::from_slice(&read(reply.into_body()).await?).unwrap_or_default();
@@ -236,7 +273,7 @@ async fn despite_throttling<T, F>(attempt: impl Fn() -> F) -> Result<T, CallErro
 where
     F: Future<Output = Result<T, CallError>>,
 {
-    let began = tokio::time::Instant::now();
+    let began = Instant::now();
     loop {
         let outcome = within(DEADLINE, attempt()).await;
         let Err(CallError::Throttled(wait)) = outcome else { return outcome };

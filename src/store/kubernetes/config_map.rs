@@ -1,17 +1,20 @@
-//! Host records and guards as ConfigMaps.
+//! The daemon's own objects as ConfigMaps.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use strum::IntoEnumIterator;
 
 use super::watcher::{Metadata, Update, Watched};
 use crate::{
-    lease::{Guard, HostRecord, Version},
-    store::{Change, format},
+    lease::{Kind, Version},
+    store::{Change, Object, ObjectKind},
 };
 
 const TYPE_LABEL: &str = "hostleased.io/type";
-/// Matches both types, so that one watch covers them.
+/// Matches every type, so that one watch covers them.
 pub const SELECTOR: &str = TYPE_LABEL;
+/// A log has this label instead, which keeps it out of that watch.
+const LOG_LABEL: &str = "hostleased.io/log";
 /// Names the host even when the body is damaged.
 const HOST_ANNOTATION: &str = "hostleased.io/host";
 
@@ -34,43 +37,44 @@ impl Watched for ConfigMap {
     }
 }
 
+impl From<ConfigMap> for Object {
+    fn from(map: ConfigMap) -> Self {
+        Self { version: map.version(), body: map.data.body, uid: map.metadata.uid }
+    }
+}
+
 impl ConfigMap {
-    pub fn record(&self, host: &str) -> HostRecord {
-        format::decode_record(host, &self.data.body, self.version())
-    }
-
-    pub fn guard(&self) -> Guard {
-        format::decode_guard(&self.data.body, self.version())
-    }
-
-    /// The name settles whose record it is, so that a copy under another name speaks for no host.
-    fn host(&self) -> Option<String> {
-        let is_named = |host: &String| format::record_name(host) == self.metadata.name;
+    /// The name settles what it is, so that a copy under another name speaks for no host.
+    fn identify(&self, guard_id: &str) -> Option<(ObjectKind, String)> {
+        #[derive(Deserialize)]
+        struct Body {
+            host: String,
+        }
+        let name = &self.metadata.name;
+        if name == guard_id {
+            return Some((ObjectKind::Guard, name.clone()));
+        }
+        let kind = ObjectKind::iter().find(|kind| kind.is_of_a_host() && name.starts_with(&kind.to_string()))?;
+        let is_named = |host: &String| kind.name(host) == *name;
         let annotated = self.metadata.annotations.get(HOST_ANNOTATION).cloned().filter(is_named);
-        annotated.or_else(|| format::decode::<HostRecord>(&self.data.body).map(|record| record.host).filter(is_named))
+        let in_body = || serde_json::from_str::<Body>(&self.data.body).ok().map(|body| body.host).filter(is_named);
+        Some((kind, annotated.or_else(in_body)?))
     }
 }
 
-/// `None` for another shard's guard.
-pub fn change(update: Update<ConfigMap>, guard_name: &str) -> Option<Change> {
-    Some(match update {
-        Update::Stored(map) if map.metadata.name == guard_name => Change::Guard(map.guard()),
-        Update::Deleted(map) if map.metadata.name == guard_name => Change::Guard(Guard::default()),
-        Update::Stored(map) => Change::Record(map.record(&map.host()?)),
-        Update::Deleted(map) => Change::RecordGone { host: map.host()?, version: map.version() },
-    })
+/// `None` for another shard's guard, and for what a later release keeps.
+pub fn change(update: Update<ConfigMap>, guard_id: &str, lease_kind: Kind) -> Option<Change> {
+    match update {
+        Update::Stored(map) => map.identify(guard_id).and_then(|(kind, id)| kind.stored(&id, &map.into(), lease_kind)),
+        Update::Deleted(map) => map.identify(guard_id).and_then(|(kind, id)| kind.gone(&id, map.into())),
+    }
 }
 
-pub fn of_record(record: &HostRecord) -> Value {
-    let mut map = config_map(&format::record_name(&record.host), "host", &format::encode(record));
-    map["metadata"]["annotations"] = json!({HOST_ANNOTATION: record.host});
-    map
-}
-
-pub fn of_guard(name: &str, guard: &Guard) -> Value {
-    config_map(name, "guard", &format::encode(guard))
-}
-
-fn config_map(name: &str, label: &str, body: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": {TYPE_LABEL: label}}, "data": {"body": body}})
+pub fn of(kind: ObjectKind, id: &str, body: &str) -> Value {
+    let label = if kind.is_log() { LOG_LABEL } else { TYPE_LABEL };
+    let mut metadata = json!({"name": kind.name(id), "labels": {label: kind.to_string()}});
+    if kind.is_of_a_host() {
+        metadata["annotations"] = json!({HOST_ANNOTATION: id});
+    }
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"body": body}})
 }

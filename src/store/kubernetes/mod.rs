@@ -13,31 +13,33 @@ use std::{future::ready, sync::Arc};
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream::BoxStream};
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use jiff::Timestamp;
+use kube::api::{Patch, PatchParams};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};
 
 pub use self::kubeconfig::settings as client_settings;
 use self::{
-    api::{Api, Collection, PERSON_REMEDY, Resource},
+    api::{Api, Collection, EXPIRY_REMEDY, PERSON_REMEDY, Resource, ServerClock},
     config_map::ConfigMap,
     election::Election,
     watcher::{Update, Watched, Watcher},
 };
 use super::{
-    Change, DEFAULT_NAMESPACE, Event, LeaderState, LeaseStore, Presence, Snapshot, StoreError, StoreResult,
-    format::{self, Scope},
+    Change, DEFAULT_NAMESPACE, Event, LeaderState, LeaseStore, Object, ObjectKind, Presence, Snapshot, StoreError,
+    StoreResult, format::Scope, wipes,
 };
 use crate::{
     config,
-    lease::{API_GROUP, API_VERSION, Edit, Guard, HostRecord, Kind, Lease, LeaseKey, Status, Version},
+    lease::{API_GROUP, API_VERSION, Edit, Kind, Lease, LeaseKey, Status, Version},
 };
 
 pub struct KubernetesStore {
     api: Api,
     /// Has its own connections, so that a renewal never waits behind other writes.
     election_api: Api,
+    clock: ServerClock,
     settings: config::Kubernetes,
     scope: Scope,
     broken_watches: watch::Sender<usize>,
@@ -51,12 +53,13 @@ impl Watched for Lease {
 
 impl KubernetesStore {
     pub async fn open(settings: &config::Kubernetes, scope: Scope) -> StoreResult<Self> {
-        let kubeconfig = settings.kubeconfig.as_deref();
-        let (api, election_api) = (Api::new(kubeconfig).await?, Api::new(kubeconfig).await?);
+        let clock = ServerClock::default();
+        let connect = || Api::new(settings.kubeconfig.as_deref(), clock.clone());
+        let (api, election_api) = (connect().await?, connect().await?);
         let mut settings = settings.clone();
         settings.namespaces.sort();
         settings.namespaces.dedup();
-        Ok(Self { api, election_api, settings, scope, broken_watches: watch::Sender::new(0) })
+        Ok(Self { api, election_api, clock, settings, scope, broken_watches: watch::Sender::new(0) })
     }
 
     fn leases<'a>(&self, namespace: &'a str) -> Collection<'a> {
@@ -80,9 +83,9 @@ impl KubernetesStore {
     /// Records come first, so a holder that is missing from the leases is really gone.
     async fn list_all(&self) -> StoreResult<(Snapshot, Watcher, Vec<Watcher>)> {
         let mut snapshot = Snapshot::default();
-        let guard_name = self.scope.guard_name();
+        let (guard_id, kind) = (self.guard_id(), self.kind());
         let mut config_maps = Watcher::new(self, self.config_maps(), Some(config_map::SELECTOR));
-        config_maps.list(|map| snapshot.extend(config_map::change(Update::Stored(map), &guard_name))).await?;
+        config_maps.list(|map| snapshot.extend(config_map::change(Update::Stored(map), &guard_id, kind))).await?;
         let mut leases: Vec<_> = self.watched().map(|collection| Watcher::new(self, collection, None)).collect();
         for watcher in &mut leases {
             watcher.list(|lease| snapshot.leases.push(lease)).await?;
@@ -90,10 +93,14 @@ impl KubernetesStore {
         Ok((snapshot, config_maps, leases))
     }
 
-    async fn put(&self, name: &str, mut map: Value, version: Option<Version>) -> StoreResult<ConfigMap> {
-        let Some(version) = version else { return self.api.send(self.config_maps().create(&map)).await };
-        map["metadata"]["resourceVersion"] = json!(version.to_string());
-        self.api.find(self.config_maps().merge(name, &map)).await?.ok_or(StoreError::Conflict)
+    async fn patch_status(&self, lease: &Lease, patch: Value) -> StoreResult<Lease> {
+        if lease.is_host_wipe() {
+            return wipes::patch(self, lease, &patch).await;
+        }
+        let LeaseKey { namespace, name } = &lease.key;
+        let (options, patch) = (PatchParams::default(), Patch::Merge(patch));
+        let call = self.leases(namespace).call(|request| request.patch_subresource("status", name, &options, &patch));
+        self.api.send(call).await
     }
 }
 
@@ -120,9 +127,9 @@ impl LeaseStore for KubernetesStore {
 
     async fn follow(&self) -> StoreResult<(Snapshot, BoxStream<'static, Change>)> {
         let (snapshot, config_maps, leases) = self.list_all().await?;
-        let guard_name = self.scope.guard_name();
+        let (guard_id, kind) = (self.guard_id(), self.kind());
         let ours = config_maps.follow().await?.filter_map(move |update| {
-            ready(update.map_or(Some(None), |update| config_map::change(update, &guard_name).map(Some)))
+            ready(update.map_or(Some(None), |update| config_map::change(update, &guard_id, kind).map(Some)))
         });
         let mut watchers = vec![ours.boxed()];
         for watcher in leases {
@@ -137,17 +144,20 @@ impl LeaseStore for KubernetesStore {
     }
 
     async fn get(&self, key: &LeaseKey) -> StoreResult<Option<Lease>> {
+        if key.is_host_wipe() {
+            return wipes::get(self, key).await;
+        }
         self.api.find(self.leases(&key.namespace).get(&key.name)).await
     }
 
     async fn write_status(&self, lease: &Lease, status: &Status) -> StoreResult<Lease> {
-        let LeaseKey { namespace, name } = &lease.key;
-        let (options, patch) = (PatchParams::default(), Patch::Merge(lease.status_patch(status)));
-        let call = self.leases(namespace).call(|request| request.patch_subresource("status", name, &options, &patch));
-        self.api.send(call).await
+        self.patch_status(lease, lease.status_patch(status)).await
     }
 
     async fn edit(&self, lease: &Lease, edit: &Edit) -> StoreResult<Lease> {
+        if lease.is_host_wipe() {
+            return wipes::patch(self, lease, &lease.edit_patch(edit)).await;
+        }
         let LeaseKey { namespace, name } = &lease.key;
         self.api.send(self.leases(namespace).merge(name, &lease.edit_patch(edit))).await
     }
@@ -166,35 +176,58 @@ impl LeaseStore for KubernetesStore {
     }
 
     async fn delete(&self, key: &LeaseKey) -> StoreResult<()> {
-        let call = self.leases(&key.namespace).call(|request| request.delete(&key.name, &DeleteParams::default()));
+        let call = self.leases(&key.namespace).delete(&key.name, None, None);
         self.api.send::<IgnoredAny>(call.remedy(PERSON_REMEDY)).await.map(drop)
     }
 
-    async fn get_record(&self, host: &str) -> StoreResult<Option<HostRecord>> {
-        let map: Option<ConfigMap> = self.api.find(self.config_maps().get(&format::record_name(host))).await?;
-        Ok(map.map(|map| map.record(host)))
+    async fn delete_unchanged(&self, lease: &Lease) -> StoreResult<()> {
+        if lease.is_host_wipe() {
+            return wipes::remove(self, lease).await;
+        }
+        let LeaseKey { namespace, name } = &lease.key;
+        let call = self.leases(namespace).delete(name, Some(lease.meta.version), Some(&lease.meta.uid));
+        self.api.send::<IgnoredAny>(call.remedy(EXPIRY_REMEDY)).await.map(drop)
     }
 
-    async fn put_record(&self, record: &HostRecord) -> StoreResult<HostRecord> {
-        let name = format::record_name(&record.host);
-        Ok(self.put(&name, config_map::of_record(record), record.version).await?.record(&record.host))
+    async fn write_nics(&self, lease: &Lease, macs: &[String]) -> StoreResult<Lease> {
+        self.patch_status(lease, lease.nics_patch(macs)).await
     }
 
-    async fn delete_record(&self, record: &HostRecord) -> StoreResult<()> {
-        let resource_version = Some(record.version.unwrap_or_default().to_string());
-        let options = DeleteParams::default().preconditions(Preconditions { resource_version, uid: None });
-        let call = self.config_maps().call(|request| request.delete(&format::record_name(&record.host), &options));
-        self.api.find::<IgnoredAny>(call).await.map(drop)
+    async fn create_wipe(&self, wipe: &Lease) -> StoreResult<Lease> {
+        wipes::create(self, wipe).await
     }
 
-    async fn get_guard(&self) -> StoreResult<Guard> {
-        let map: Option<ConfigMap> = self.api.find(self.config_maps().get(&self.scope.guard_name())).await?;
-        Ok(map.map(|map| map.guard()).unwrap_or_default())
+    fn server_time(&self) -> Option<Timestamp> {
+        self.clock.now()
     }
 
-    async fn put_guard(&self, guard: &Guard) -> StoreResult<Guard> {
-        let name = self.scope.guard_name();
-        Ok(self.put(&name, config_map::of_guard(&name, guard), guard.version).await?.guard())
+    fn guard_id(&self) -> String {
+        self.scope.guard_name()
+    }
+
+    async fn get_object(&self, kind: ObjectKind, id: &str) -> StoreResult<Option<Object>> {
+        Ok(self.api.find::<ConfigMap>(self.config_maps().get(&kind.name(id))).await?.map(Object::from))
+    }
+
+    async fn put_object(
+        &self,
+        kind: ObjectKind,
+        id: &str,
+        body: String,
+        version: Option<Version>,
+    ) -> StoreResult<Object> {
+        let mut map = config_map::of(kind, id, &body);
+        let stored: ConfigMap = if let Some(version) = version {
+            map["metadata"]["resourceVersion"] = json!(version.to_string());
+            self.api.find(self.config_maps().merge(&kind.name(id), &map)).await?.ok_or(StoreError::Conflict)?
+        } else {
+            self.api.send(self.config_maps().create(&map)).await?
+        };
+        Ok(stored.into())
+    }
+
+    async fn delete_object(&self, kind: ObjectKind, id: &str, version: Version) -> StoreResult<()> {
+        self.api.find::<IgnoredAny>(self.config_maps().delete(&kind.name(id), Some(version), None)).await.map(drop)
     }
 
     async fn publish(&self, event: &Event) -> StoreResult<()> {
@@ -231,5 +264,9 @@ impl LeaseStore for KubernetesStore {
 
     async fn problems(&self) -> Vec<String> {
         self.find_problems().await.unwrap_or_else(|error| vec![error.to_string()])
+    }
+
+    async fn deletion_problems(&self) -> Vec<String> {
+        self.find_deletion_problems().await.unwrap_or_else(|error| vec![error.to_string()])
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     KubernetesStore,
-    api::{Call, Collection, RBAC_REMEDY, Resource},
+    api::{Call, Collection, EXPIRY_REMEDY, RBAC_REMEDY, Resource},
     crd_check,
 };
 use crate::store::{StoreError, StoreResult};
@@ -23,7 +23,7 @@ impl KubernetesStore {
     pub(super) async fn find_problems(&self) -> StoreResult<Vec<String>> {
         let mut problems = Vec::new();
         for permission in self.permissions() {
-            problems.extend(self.denial(&permission).await?);
+            problems.extend(self.denial(&permission, RBAC_REMEDY).await?);
         }
         // Without its permissions, each probe would only be refused for the lack of them.
         if !problems.is_empty() {
@@ -50,6 +50,15 @@ impl KubernetesStore {
         Ok(problems)
     }
 
+    pub(super) async fn find_deletion_problems(&self) -> StoreResult<Vec<String>> {
+        let mut problems = Vec::new();
+        for collection in self.watched() {
+            let permission = Permission { collection, subresource: "", verbs: &["delete"] };
+            problems.extend(self.denial(&permission, EXPIRY_REMEDY).await?);
+        }
+        Ok(problems)
+    }
+
     fn permissions(&self) -> Vec<Permission<'_>> {
         let permission = |collection, subresource, verbs| Permission { collection, subresource, verbs };
         let mut permissions = vec![
@@ -64,7 +73,7 @@ impl KubernetesStore {
         permissions
     }
 
-    async fn denial(&self, permission: &Permission<'_>) -> StoreResult<Option<String>> {
+    async fn denial(&self, permission: &Permission<'_>, remedy: &str) -> StoreResult<Option<String>> {
         let Permission { collection: Collection { resource, namespace }, subresource, verbs } = *permission;
         let (group, _, plural) = resource.names();
         let mut denied = Vec::new();
@@ -79,7 +88,7 @@ impl KubernetesStore {
         let object = if subresource.is_empty() { plural.to_owned() } else { format!("{plural}/{subresource}") };
         let place = namespace.map_or_else(|| "all namespaces".into(), |name| format!("the namespace {name}"));
         Ok((!denied.is_empty())
-            .then(|| format!("no permission to {} {object} in {place}: {RBAC_REMEDY}", denied.join(", "))))
+            .then(|| format!("no permission to {} {object} in {place}: {remedy}", denied.join(", "))))
     }
 }
 

@@ -44,6 +44,7 @@ const EVENT_LIMIT: usize = 16 << 20;
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
+    pub uid: String,
     pub resource_version: String,
     pub annotations: std::collections::BTreeMap<String, String>,
     pub managed_fields: Vec<FieldManager>,

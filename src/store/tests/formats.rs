@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::open_folder;
 use crate::{
     host::ResetKind,
-    lease::{Operation, Phase, Status},
-    store::format::{self, Scope},
+    lease::{HostRecord, Operation, Phase, Status, versioned::encode},
+    store::{HostObject, Object, ObjectKind, format::Scope, objects::read_guard},
 };
 
 const OPERATION: &str = include_str!("../../../fixtures/formats/operation-v1.json");
@@ -22,6 +22,10 @@ fn parsed(text: &str) -> Value {
 /// A sample as it is stored. Stored text is compared as text, so a new order of fields would rewrite every object.
 fn compact(sample: &str) -> String {
     sample.split_whitespace().collect()
+}
+
+fn stored(body: &str) -> Object {
+    Object { body: body.into(), version: 1, uid: "u".into() }
 }
 
 fn as_format(number: u32, sample: &str) -> String {
@@ -42,15 +46,15 @@ fn an_operation_is_read_and_written_back_byte_for_byte() {
 
 #[test]
 fn a_host_record_is_read_and_written_back_byte_for_byte() {
-    let record = format::decode_record("r4-u21", RECORD, 1);
-    assert_eq!(format::encode(&record), compact(RECORD));
+    let record = HostRecord::read("r4-u21", &stored(RECORD));
+    assert_eq!(encode(&record), compact(RECORD));
     assert_eq!((record.dirty.as_deref(), &*record.holder.name, record.unreadable), (Some("rhel9"), "web-1", false));
 }
 
 #[test]
 fn a_guard_is_read_and_written_back_byte_for_byte() {
-    let guard = format::decode_guard(GUARD, 1);
-    assert_eq!(format::encode(&guard), compact(GUARD));
+    let guard = read_guard(&stored(GUARD));
+    assert_eq!(encode(&guard), compact(GUARD));
     assert_eq!((guard.tripped, guard.recent.len()), (false, 2));
 }
 
@@ -73,22 +77,22 @@ async fn a_database_opens_with_all_that_it_held_and_takes_writes() {
 #[test]
 fn a_later_format_is_not_guessed_at() {
     assert!(Operation::parse(&as_format(2, OPERATION)).is_err());
-    assert!(format::decode_record("r4-u21", &as_format(2, RECORD), 1).unreadable);
-    assert!(format::decode_guard(&as_format(2, GUARD), 1).tripped);
+    assert!(HostRecord::read("r4-u21", &stored(&as_format(2, RECORD))).unreadable);
+    assert!(read_guard(&stored(&as_format(2, GUARD))).tripped);
 }
 
 #[test]
 fn a_guard_that_lacks_a_part_is_not_open() {
     for body in [r#"{"v":1}"#, r#"{"v":1,"trippe":true,"recent":{}}"#, r#"{"v":1,"tripped":false}"#, "", "null"] {
-        assert!(format::decode_guard(body, 1).tripped, "{body}");
+        assert!(read_guard(&stored(body)).tripped, "{body}");
     }
-    assert!(!format::decode_guard(&format::encode(&crate::lease::Guard::default()), 1).tripped);
+    assert!(!read_guard(&stored(&encode(&crate::lease::Guard::default()))).tripped);
 }
 
 /// Under another name, a dirty host would pass for a clean one, and two releases would each elect a leader.
 #[test]
 fn objects_keep_their_names() {
-    assert_eq!(format::record_name("r4-u21"), "host-r4-u21-d9fdbd1329d1941b9d358e96");
+    assert_eq!(ObjectKind::Host.name("r4-u21"), "host-r4-u21-d9fdbd1329d1941b9d358e96");
     assert_eq!(Scope::new("redfish", None).guard_name(), "guard-redfish-95f33aca87239c2179260855");
     assert_eq!(Scope::new("redfish", Some("row-a")).election_name(), "leader-redfish-row-a-9fed502cbae1d17da2131350");
 }

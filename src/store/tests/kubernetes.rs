@@ -17,10 +17,7 @@ use super::{
 use crate::{
     config,
     lease::{Edit, HostRecord, Kind, LeaseKey, Phase, Request, Status},
-    store::{
-        StoreError,
-        format::{Scope, record_name},
-    },
+    store::{ObjectKind, StoreError, format::Scope},
 };
 
 #[tokio::test]
@@ -139,7 +136,7 @@ async fn damage_to_a_record_or_the_guard_frees_nothing() {
     let (site, cluster) = (Site::kubernetes().await, Cluster::shared().await);
     site.daemon.put_record(&record("node-0", "a")).await.unwrap();
     site.daemon.put_guard(&Default::default()).await.unwrap();
-    for name in [record_name("node-0"), Scope::new("redfish", None).guard_name()] {
+    for name in [ObjectKind::Host.name("node-0"), Scope::new("redfish", None).guard_name()] {
         let path = format!("/api/v1/namespaces/{}/configmaps/{name}", site.settings().home_namespace);
         cluster.call(Method::PATCH, &path, &json!({"data": null})).await;
     }

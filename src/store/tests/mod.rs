@@ -141,7 +141,7 @@ fn in_phase(phase: Phase) -> Status {
 
 fn record(host: &str, holder: &str) -> HostRecord {
     let holder = Holder { name: holder.into(), ..Holder::default() };
-    HostRecord { host: host.into(), holder, identity: None, dirty: None, version: None, unreadable: false }
+    HostRecord { host: host.into(), holder, ..HostRecord::default() }
 }
 
 /// Skips changes until `pick` takes one.

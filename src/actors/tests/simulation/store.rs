@@ -16,8 +16,10 @@ use super::{
     world::{Part, World},
 };
 use crate::{
-    lease::{Edit, Guard, HostRecord, Kind, Lease, LeaseKey, Status, Version},
-    store::{Change, Event, LeaderState, LeaseStore, Snapshot, StoreError, StoreResult},
+    lease::{Edit, Guard, HostRecord, Kind, Lease, LeaseKey, Status, Version, versioned},
+    store::{
+        Change, Event, HostObject, LeaderState, LeaseStore, Object, ObjectKind, Snapshot, StoreError, StoreResult,
+    },
 };
 
 const SEAT_TIME: Duration = Duration::from_mins(4);
@@ -29,6 +31,8 @@ pub struct Store {
     pub leases: BTreeMap<LeaseKey, Arc<Lease>>,
     pub records: BTreeMap<String, HostRecord>,
     pub guard: Guard,
+    /// Cordons, host statuses and the logs. Wipes are among the leases.
+    pub objects: BTreeMap<(ObjectKind, String), Object>,
     /// The CRD has lost `status.jobs`.
     pub prunes_jobs: bool,
     /// No write of this lease is taken.
@@ -55,7 +59,11 @@ impl World {
     fn broadcast(&mut self, change: &Change) {
         let lag = if self.unlucky(30) { 90_000 } else { 100 };
         let due = Instant::now() + Duration::from_millis(self.random.u64(..lag));
-        let feed = usize::from(matches!(change, Change::Lease(_) | Change::LeaseGone { .. }));
+        let feed = usize::from(match change {
+            Change::Lease(lease) => !lease.is_host_wipe(),
+            Change::LeaseGone { key, .. } => !key.is_host_wipe(),
+            _ => false,
+        });
         self.store.watches.retain(|watch| watch[feed].unbounded_send((due, change.clone())).is_ok());
     }
 
@@ -94,6 +102,48 @@ impl World {
         self.store.guard.clone()
     }
 
+    fn get_object(&self, kind: ObjectKind, id: &str) -> Option<Object> {
+        let (body, version) = match kind {
+            ObjectKind::Host => {
+                let record = self.store.records.get(id)?;
+                (if record.unreadable { String::new() } else { versioned::encode(record) }, record.version?)
+            }
+            ObjectKind::Guard => (versioned::encode(&self.store.guard), self.store.guard.version?),
+            _ => return self.store.objects.get(&(kind, id.to_owned())).cloned(),
+        };
+        Some(Object { body, version, uid: String::new() })
+    }
+
+    /// Writes it whatever is stored, as a command does in the end.
+    pub fn put_object(&mut self, kind: ObjectKind, id: &str, body: String) -> Object {
+        let mut object = Object { body, ..Object::default() };
+        match kind {
+            ObjectKind::Host => {
+                let record = HostRecord::read(id, &object);
+                let displaced = self.holder(id).is_some_and(|holder| holder.meta.uid != record.holder.uid);
+                self.note("record", format!("{id} for {}, dirty: {:?}", record.holder.key(), record.dirty));
+                self.require(!displaced, "a holder is never displaced");
+                self.put_record(record);
+            }
+            ObjectKind::Guard => drop(self.put_guard(versioned::decode(&object.body).unwrap())),
+            _ => {
+                object.version = self.next_version();
+                self.store.objects.insert((kind, id.to_owned()), object.clone());
+                kind.stored(id, &object, Kind::HostLease).inspect(|change| self.broadcast(change));
+            }
+        }
+        Object { version: self.store.version, ..object }
+    }
+
+    pub fn delete_object(&mut self, kind: ObjectKind, id: &str) {
+        if kind == ObjectKind::Host {
+            return self.delete_record(id.to_owned());
+        }
+        self.store.objects.remove(&(kind, id.to_owned()));
+        let gone = Object { version: self.next_version(), ..Object::default() };
+        kind.gone(id, gone).inspect(|change| self.broadcast(change));
+    }
+
     fn check_version(&self, lease: &Lease) -> StoreResult<()> {
         if self.store.refuses.as_ref() == Some(&lease.key) {
             return Err(StoreError::Refused("It is too large.".into()));
@@ -103,9 +153,16 @@ impl World {
     }
 
     fn snapshot(&self) -> Snapshot {
-        let Store { leases, records, guard, .. } = &self.store;
-        let leases = leases.values().map(|lease| Lease::clone(lease)).collect();
-        Snapshot { leases, records: records.values().cloned().collect(), guard: guard.clone(), ..Snapshot::default() }
+        let Store { leases, records, guard, objects, .. } = &self.store;
+        let (leases, records) = (leases.values().map(|lease| Lease::clone(lease)), records.values().cloned());
+        let mut snapshot = Snapshot {
+            leases: leases.collect(),
+            records: records.collect(),
+            guard: guard.clone(),
+            ..Snapshot::default()
+        };
+        snapshot.extend(objects.iter().filter_map(|((kind, id), object)| kind.stored(id, object, Kind::HostLease)));
+        snapshot
     }
 }
 
@@ -205,49 +262,63 @@ impl LeaseStore for Link {
     }
 
     async fn delete(&self, _: &LeaseKey) -> StoreResult<()> {
-        unreachable!("a daemon never deletes a lease")
+        unreachable!("a daemon deletes only what it has seen")
     }
 
-    async fn get_record(&self, host: &str) -> StoreResult<Option<HostRecord>> {
-        let host = host.to_owned();
-        self.ask(move |world| Ok(world.store.records.get(&host).cloned())).await
-    }
-
-    async fn put_record(&self, record: &HostRecord) -> StoreResult<HostRecord> {
-        let record = record.clone();
+    async fn delete_unchanged(&self, lease: &Lease) -> StoreResult<()> {
+        let mut lease = lease.clone();
         self.ask(move |world| {
-            if world.store.records.get(&record.host).and_then(|stored| stored.version) != record.version {
-                return Err(StoreError::Conflict);
-            }
-            let displaced = world.holder(&record.host).is_some_and(|holder| holder.meta.uid != record.holder.uid);
-            world.note("record", format!("{} for {}, dirty: {:?}", record.host, record.holder.key(), record.dirty));
-            world.require(!displaced, "a holder is never displaced");
-            Ok(world.put_record(record))
+            world.check_version(&lease)?;
+            world.note("expired", &lease.key);
+            lease.meta.deleted.get_or_insert_with(super::clock);
+            lease.meta.generation += 1;
+            world.put_lease(lease);
+            Ok(())
         })
         .await
     }
 
-    async fn delete_record(&self, record: &HostRecord) -> StoreResult<()> {
-        let (host, version) = (record.host.clone(), record.version);
-        self.ask(move |world| match world.store.records.get(&host) {
+    async fn write_nics(&self, _: &Lease, _: &[String]) -> StoreResult<Lease> {
+        unreachable!("only an instance has network ports")
+    }
+
+    async fn create_wipe(&self, _: &Lease) -> StoreResult<Lease> {
+        unreachable!("a daemon never asks for a wipe")
+    }
+
+    fn guard_id(&self) -> String {
+        "guard".into()
+    }
+
+    async fn get_object(&self, kind: ObjectKind, id: &str) -> StoreResult<Option<Object>> {
+        let id = id.to_owned();
+        self.ask(move |world| Ok(world.get_object(kind, &id))).await
+    }
+
+    async fn put_object(
+        &self,
+        kind: ObjectKind,
+        id: &str,
+        body: String,
+        version: Option<Version>,
+    ) -> StoreResult<Object> {
+        let id = id.to_owned();
+        self.ask(move |world| {
+            let is_latest = world.get_object(kind, &id).map(|stored| stored.version) == version;
+            is_latest.then(|| world.put_object(kind, &id, body)).ok_or(StoreError::Conflict)
+        })
+        .await
+    }
+
+    async fn delete_object(&self, kind: ObjectKind, id: &str, version: Version) -> StoreResult<()> {
+        let id = id.to_owned();
+        self.ask(move |world| match world.get_object(kind, &id) {
             Some(stored) if stored.version != version => Err(StoreError::Conflict),
             Some(_) => {
-                world.delete_record(host);
+                world.delete_object(kind, &id);
                 Ok(())
             }
             None => Ok(()),
-        })
-        .await
-    }
-
-    async fn get_guard(&self) -> StoreResult<Guard> {
-        self.ask(|world| Ok(world.store.guard.clone())).await
-    }
-
-    async fn put_guard(&self, guard: &Guard) -> StoreResult<Guard> {
-        let guard = guard.clone();
-        self.ask(move |world| {
-            (world.store.guard.version == guard.version).then(|| world.put_guard(guard)).ok_or(StoreError::Conflict)
         })
         .await
     }
