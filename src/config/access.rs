@@ -14,8 +14,17 @@ use rustls::{
 
 use super::{BmcAccess, ConfigError, Secret, Trust, section::Section, text, values};
 
-pub const BMC_KEYS: &[&str] =
-    &["username", "password_file", "ca_file", "insecure", "auth", "request_timeout", "events", "lockout_window"];
+pub const BMC_KEYS: &[&str] = &[
+    "username",
+    "password_file",
+    "previous_password_file",
+    "ca_file",
+    "insecure",
+    "auth",
+    "request_timeout",
+    "events",
+    "lockout_window",
+];
 const MAX_CA_FILE_MIB: u64 = 4;
 
 type Roots = Arc<[CertificateDer<'static>]>;
@@ -121,15 +130,22 @@ pub fn trust(section: &Section, files: &mut Files, inherited: &Trust) -> Result<
     }
 }
 
+/// Whether a table says for itself how a certificate is judged.
+pub fn sets_trust(section: &Section) -> bool {
+    section.has("ca_file") || section.has("fingerprint") || section.get("insecure", values::flag) == Ok(Some(true))
+}
+
 /// The settings of `[bmc]` or of one host, over the inherited ones.
 pub fn bmc(section: &Section, files: &mut Files, inherited: &Arc<BmcAccess>) -> Result<Arc<BmcAccess>, ConfigError> {
     if !section.has("fingerprint") && !BMC_KEYS.iter().any(|key| section.has(key)) {
         return Ok(inherited.clone());
     }
     Ok(Arc::new(BmcAccess {
-        previous_password: None,
         username: section.get("username", values::text)?.or_else(|| inherited.username.clone()),
         password: section.get("password_file", |path| files.secret(path))?.or_else(|| inherited.password.clone()),
+        previous_password: section
+            .get("previous_password_file", |path| files.secret(path))?
+            .or_else(|| inherited.previous_password.clone()),
         trust: trust(section, files, &inherited.trust)?,
         auth: section.get("auth", values::auth)?.unwrap_or(inherited.auth),
         request_timeout: section.get("request_timeout", values::duration)?.unwrap_or(inherited.request_timeout),

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use kube::core::{Selector, SelectorExt};
 use rustls::pki_types::CertificateDer;
 
 use super::Secret;
@@ -27,6 +28,15 @@ impl Host {
     /// Every id by which a lease or a record may know it, the present one first.
     pub fn ids(&self) -> impl Iterator<Item = &str> {
         [&self.id].into_iter().chain(&self.previous_ids).map(String::as_str)
+    }
+
+    /// Its type counts as the label `type`, unless it has a label of that name.
+    pub fn matches(&self, selector: &Selector) -> bool {
+        let mut labels = self.labels.clone();
+        if let Some(host_type) = &self.host_type {
+            labels.entry("type".into()).or_insert_with(|| host_type.clone());
+        }
+        selector.matches(&labels)
     }
 }
 

@@ -12,6 +12,7 @@ use super::{
     Address, BmcAccess, ConfigError, Host, HostList,
     access::{self, Files},
     filter::Filter,
+    pins::Unpinnable,
     section::{SECRETS_BELONG_IN_FILES, Section, names_a_secret},
     syntax::{self, columns::NamedColumns, sheet::Sheet},
     text, values,
@@ -28,6 +29,7 @@ pub const HOST_KEYS: &[&str] = &[
     "labels",
     "username",
     "password_file",
+    "previous_password_file",
     "ca_file",
     "insecure",
     "auth",
@@ -52,6 +54,7 @@ pub struct Inventory<'a> {
     files: &'a mut Files,
     defaults: Arc<BmcAccess>,
     pub(super) hosts: HostList,
+    unpinnable: Unpinnable,
     labels: usize,
     /// The present id of each renamed host, by its previous ones.
     renamed: HashMap<String, String>,
@@ -61,11 +64,19 @@ pub struct Inventory<'a> {
 
 impl<'a> Inventory<'a> {
     pub fn new(files: &'a mut Files, defaults: Arc<BmcAccess>) -> Self {
-        Self { files, defaults, hosts: HostList::new(), labels: 0, renamed: HashMap::new(), systems: HashMap::new() }
+        Self {
+            files,
+            defaults,
+            hosts: HostList::new(),
+            unpinnable: Unpinnable::default(),
+            labels: 0,
+            renamed: HashMap::new(),
+            systems: HashMap::new(),
+        }
     }
 
-    pub fn into_hosts(self) -> HostList {
-        self.hosts
+    pub fn into_hosts(self) -> (HostList, Unpinnable) {
+        (self.hosts, self.unpinnable)
     }
 
     /// Returns warnings about the file.
@@ -157,6 +168,8 @@ impl<'a> Inventory<'a> {
         }
         self.claim_ids(&host).map_err(|(key, problem)| entry.error(key, problem))?;
         self.claim_system(&host.id, &host.address).map_err(|problem| entry.error("address", problem))?;
+        self.unpinnable.trust.extend(access::sets_trust(&entry).then(|| host.id.clone()));
+        self.unpinnable.serial.extend(host.serial.is_some().then(|| host.id.clone()));
         self.hosts.insert(host.id.clone(), Arc::new(host));
         Ok(())
     }

@@ -10,13 +10,15 @@ use std::{
 use config::{Environment, Map, Source, Value};
 
 use super::{
-    AapAccess, Config, ConfigError, GuardPolicy, JobPolicy, Kubernetes, Policy, PowerPolicy, RetryPolicy, Stagger,
-    Trust,
+    AapAccess, Config, ConfigError, GuardPolicy, GuardScope, InventoryPolicy, JobPolicy, Kubernetes, Pins, Policy,
+    PowerPolicy, Quota, RetryPolicy, Stagger, Trust,
     access::{self, BMC_KEYS, Files},
     filter::Filter,
     inventory::{HostsFile, Inventory},
     section::{ENVIRONMENT_PREFIX, Section},
+    selector,
     syntax::{self, columns},
+    terms::{self, EXPIRY_KEYS},
     values::{self, count, duration, flag, text},
 };
 use crate::lease::Kind;
@@ -27,11 +29,16 @@ pub const ROOT_KEYS: &[&str] = &[
     "state_dir",
     "paused",
     "allocate",
+    "allocate_selector",
     "shard",
     "hosts_file",
     "hosts_columns",
     "hosts_where",
     "hosts",
+    "pins_file",
+    "inventory",
+    "expiry",
+    "quota",
     "kubernetes",
     "aap",
     "bmc",
@@ -57,12 +64,15 @@ pub const AAP_KEYS: &[&str] = &[
     "max_attempts",
     "max_running",
     "max_launches_per_hour",
+    "max_concurrent_launches",
+    "queue_warning",
     "duplicate_watch",
     "require_receipt",
 ];
 pub const POWER_KEYS: &[&str] = &["drift_interval", "graceful_timeout", "timeout", "stagger"];
 pub const STAGGER_KEYS: &[&str] = &["label", "interval"];
-pub const GUARD_KEYS: &[&str] = &["max_disruptions", "window"];
+pub const GUARD_KEYS: &[&str] = &["max_disruptions", "window", "scope"];
+pub const INVENTORY_KEYS: &[&str] = &["interval", "refresh", "power_off_free"];
 pub const RETRY_KEYS: &[&str] = &["initial", "max", "stalled"];
 
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9464);
@@ -92,6 +102,7 @@ pub fn load_from(file: &Path, variables: &Variables, with_secrets: bool) -> Resu
     let mut written = Section::new(file, String::new(), syntax::read_tree(file)?)?.allowing(ROOT_KEYS)?;
     // Layering copies everything several times, so the hosts go round it.
     let inline_hosts = written.take("hosts");
+    let written_quotas = written.take("quota");
     let mut root = Section::new(file, String::new(), layer(written, variables)?)?.allowing(ROOT_KEYS)?;
     if root.has("hosts") {
         return Err(root.error("hosts", "cannot be set in the environment; use hosts_file"));
@@ -113,14 +124,23 @@ pub fn load_from(file: &Path, variables: &Variables, with_secrets: bool) -> Resu
         access::bmc(section, &mut files, &Arc::default())
     })?;
     let (jobs, aap) = aap.unzip();
-    let policy = policy(&mut root, jobs, retry)?;
+    let quotas = terms::quotas(file, written_quotas, root.take_table("quota")?)?;
+    let policy = policy(&mut root, jobs, retry, quotas)?;
+    let pins_file = root.get("pins_file", |path| files.path(path))?;
     let listen = root.get("listen", values::socket_address)?.unwrap_or(DEFAULT_LISTEN);
     let state_dir = root.get("state_dir", |path| files.path(path))?.unwrap_or_else(|| default_state_dir(variables));
 
     let hosts_file = hosts_file(&mut root, &files)?;
     let mut inventory = Inventory::new(&mut files, defaults.unwrap_or_default());
     inline_hosts.map(|list| inventory.add_list(file, list)).transpose()?;
-    let file_warnings = hosts_file.map(|file| inventory.add_file(file)).transpose()?.unwrap_or_default();
+    let mut file_warnings = hosts_file.map(|file| inventory.add_file(file)).transpose()?.unwrap_or_default();
+    let (mut hosts, unpinnable) = inventory.into_hosts();
+    match pins_file.as_deref().map(Pins::read) {
+        Some(Ok(pins)) => file_warnings.extend(pins.apply(&mut hosts, &unpinnable)),
+        Some(Err(error)) if with_secrets => return Err(error),
+        // A command that contacts no BMC, such as `cordon`, must not depend on the pins.
+        Some(Err(_)) | None => {}
+    }
 
     Ok(Config {
         listen,
@@ -128,7 +148,9 @@ pub fn load_from(file: &Path, variables: &Variables, with_secrets: bool) -> Resu
         kubernetes,
         aap,
         policy: Arc::new(policy),
-        hosts: Arc::new(inventory.into_hosts()),
+        hosts: Arc::new(hosts),
+        unpinnable: Arc::new(if pins_file.is_some() { unpinnable } else { Default::default() }),
+        pins_file,
         file_warnings,
     })
 }
@@ -221,6 +243,10 @@ fn jobs(section: &Section, kind: Kind) -> Result<JobPolicy, ConfigError> {
         max_launches_per_hour: section
             .get("max_launches_per_hour", count)?
             .map_or(default.max_launches_per_hour, |most| most as usize),
+        max_concurrent_launches: section
+            .get("max_concurrent_launches", count)?
+            .map_or(default.max_concurrent_launches, |most| most as usize),
+        queue_warning: section.get("queue_warning", duration)?.unwrap_or(default.queue_warning),
         provision_template: section.get("provision_template", text)?.unwrap_or_else(|| template("create")),
         deprovision_template: section.get("deprovision_template", text)?.unwrap_or_else(|| template("delete")),
         poll_interval: section.get("poll_interval", duration)?.unwrap_or(default.poll_interval),
@@ -233,22 +259,28 @@ fn jobs(section: &Section, kind: Kind) -> Result<JobPolicy, ConfigError> {
     })
 }
 
-fn policy(root: &mut Section, jobs: Option<JobPolicy>, retry: RetryPolicy) -> Result<Policy, ConfigError> {
+fn policy(
+    root: &mut Section,
+    jobs: Option<JobPolicy>,
+    retry: RetryPolicy,
+    quotas: Vec<Quota>,
+) -> Result<Policy, ConfigError> {
     let default = Policy::default();
+    let (guard, guard_scope) = table(root, "guard", GUARD_KEYS, |section| guard(section))?.unzip();
     let policy = Policy {
-        allocate_selector: None,
-        expiry: Default::default(),
-        guard_scope: super::GuardScope::Fleet,
-        inventory: None,
-        quotas: Vec::new(),
         host_class: root.get("host_class", values::label_value)?.unwrap_or(default.host_class),
         shard: root.get("shard", values::label_value)?,
         paused: root.get("paused", flag)?.unwrap_or(default.paused),
         allocate: root.get("allocate", flag)?.unwrap_or(default.allocate),
+        allocate_selector: root.get("allocate_selector", selector::parse_for_hosts)?,
         aap_configured: jobs.is_some(),
         jobs: jobs.unwrap_or_default(),
         power: table(root, "power", POWER_KEYS, power)?.unwrap_or_default(),
-        guard: table(root, "guard", GUARD_KEYS, |section| guard(section))?,
+        guard,
+        guard_scope: guard_scope.unwrap_or(default.guard_scope),
+        inventory: table(root, "inventory", INVENTORY_KEYS, |section| inventory(section))?,
+        expiry: table(root, "expiry", EXPIRY_KEYS, |section| terms::expiry(section))?.unwrap_or_default(),
+        quotas,
         retry,
     };
     if policy.allocate && policy.shard.is_some() {
@@ -271,10 +303,20 @@ fn power(section: &mut Section) -> Result<PowerPolicy, ConfigError> {
     })
 }
 
-fn guard(section: &Section) -> Result<GuardPolicy, ConfigError> {
-    Ok(GuardPolicy {
+fn guard(section: &Section) -> Result<(GuardPolicy, GuardScope), ConfigError> {
+    let limit = GuardPolicy {
         max_disruptions: section.require("max_disruptions", "50", count)? as usize,
         window: section.get("window", duration)?.unwrap_or(Duration::from_mins(10)),
+    };
+    Ok((limit, section.get("scope", values::guard_scope)?.unwrap_or(GuardScope::Fleet)))
+}
+
+fn inventory(section: &Section) -> Result<InventoryPolicy, ConfigError> {
+    let default = InventoryPolicy::default();
+    Ok(InventoryPolicy {
+        interval: section.get("interval", duration)?.unwrap_or(default.interval),
+        refresh: section.get("refresh", duration)?.unwrap_or(default.refresh),
+        power_off_free: section.get("power_off_free", flag)?.unwrap_or(default.power_off_free),
     })
 }
 

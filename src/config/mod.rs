@@ -7,6 +7,8 @@ mod filter;
 mod host;
 mod inventory;
 mod load;
+mod pins;
+mod pins_writer;
 mod policy;
 mod reload;
 mod secret;
@@ -14,6 +16,7 @@ mod section;
 pub mod selector;
 mod settings;
 mod syntax;
+mod terms;
 mod text;
 mod values;
 mod warnings;
@@ -21,6 +24,8 @@ mod warnings;
 pub use error::ConfigError;
 pub use host::{Address, Auth, BmcAccess, Host, HostList, Trust};
 pub use load::{load, load_without_environment, load_without_secrets};
+pub use pins::{Pin, Pins};
+pub use pins_writer::PinsWriter;
 pub use policy::{
     ExpiryPolicy, GuardPolicy, GuardScope, InventoryPolicy, JobPolicy, Policy, PowerPolicy, Quota, RetryPolicy, Stagger,
 };

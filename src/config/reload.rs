@@ -7,7 +7,9 @@ use super::{Config, Kubernetes, Policy};
 impl Config {
     /// Reads each secret's file again, and returns whether any value changed. It blocks.
     pub fn refresh_secrets(&self) -> bool {
-        let passwords = self.hosts.values().filter_map(|host| host.access.password.as_ref());
+        let accesses = || self.hosts.values().map(|host| &host.access);
+        let current = accesses().filter_map(|access| access.password.as_ref());
+        let passwords = current.chain(accesses().filter_map(|access| access.previous_password.as_ref()));
         let mut seen = HashSet::new();
         let mut previous = None;
         let mut changed = false;
@@ -62,6 +64,8 @@ impl Config {
             aap: if same_aap { self.aap } else { running.aap.clone() },
             policy: Arc::new(policy),
             hosts: self.hosts,
+            pins_file: self.pins_file,
+            unpinnable: self.unpinnable,
             file_warnings: self.file_warnings,
             ..running.clone()
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use super::{Host, HostList, Policy, Secret, Trust};
+use super::{Host, HostList, Policy, Secret, Trust, pins::Unpinnable};
 use crate::lease::Kind;
 
 #[derive(Clone, Debug)]
@@ -13,8 +13,12 @@ pub struct Config {
     pub kubernetes: Option<Kubernetes>,
     pub aap: Option<AapAccess>,
     pub policy: Arc<Policy>,
+    /// With the values of `pins_file`.
     pub hosts: Arc<HostList>,
-    /// What reading the host file gave cause to warn of.
+    pub pins_file: Option<PathBuf>,
+    /// Empty without `pins_file`.
+    pub unpinnable: Arc<Unpinnable>,
+    /// What reading the host file and the pins gave cause to warn of.
     pub(super) file_warnings: Vec<String>,
 }
 

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use url::Url;
 
-use super::Auth;
+use super::{Auth, GuardScope};
 use crate::lease::Kind;
 
 /// Far beyond any use, and small enough that no sum of times overflows.
@@ -34,8 +34,16 @@ pub fn flag(text: &str) -> Result<bool, String> {
 }
 
 pub fn count(text: &str) -> Result<u32, String> {
-    let count = text.replace('_', "").parse().ok().filter(|count| (1..=MAX_COUNT).contains(count));
-    count.ok_or_else(|| format!("must be a whole number from 1 to {MAX_COUNT}"))
+    count_from(1, text)
+}
+
+pub fn count_or_zero(text: &str) -> Result<u32, String> {
+    count_from(0, text)
+}
+
+fn count_from(least: u32, text: &str) -> Result<u32, String> {
+    let count = text.replace('_', "").parse().ok().filter(|count| (least..=MAX_COUNT).contains(count));
+    count.ok_or_else(|| format!("must be a whole number from {least} to {MAX_COUNT}"))
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -80,6 +88,14 @@ pub fn auth(text: &str) -> Result<Auth, String> {
         "session" => Ok(Auth::Session),
         "basic" => Ok(Auth::Basic),
         _ => Err("must be \"auto\", \"session\" or \"basic\"".into()),
+    }
+}
+
+pub fn guard_scope(text: &str) -> Result<GuardScope, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "fleet" => Ok(GuardScope::Fleet),
+        "namespace" => Ok(GuardScope::Namespace),
+        _ => Err("must be \"fleet\" or \"namespace\"".into()),
     }
 }
 

@@ -158,7 +158,7 @@ impl Header {
             found = self.positions(|_, heading| letters(heading) == letters(wanted));
         }
         match found[..] {
-            [index] if self.columns[index] == Column::Secret && key != "password_file" => {
+            [index] if self.columns[index] == Column::Secret && !key.ends_with("password_file") => {
                 Err((index, format!("hosts_columns.{key} names a column of secrets, which is never read")))
             }
             [index] => Ok(Some(index)),

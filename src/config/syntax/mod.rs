@@ -5,7 +5,7 @@
 pub mod columns;
 pub mod headings;
 pub mod sheet;
-mod toml;
+pub mod toml;
 mod yaml;
 
 use std::path::Path;

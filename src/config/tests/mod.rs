@@ -2,8 +2,10 @@ mod addresses;
 mod documentation;
 mod exports;
 mod host_lists;
+mod pins;
 mod secrets;
 mod settings;
+mod terms;
 
 use std::{fs, path::PathBuf};
 

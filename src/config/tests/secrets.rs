@@ -105,3 +105,20 @@ fn a_hosts_trust_replaces_the_default() {
     assert_refused(site.load("[bmc]\nca_file = 'ca.pem'\ninsecure = true"), &["bmc.insecure", "ca_file", "keep one"]);
     assert_refused(site.load("[bmc]\nca_file = 'secret'"), &["bmc.ca_file", "no usable certificate"]);
 }
+
+#[test]
+fn the_previous_password_is_inherited_overridden_and_rotated() {
+    let site = Site::new();
+    site.write("hosts.csv", "id,address,auth,previous_password_file\na,a,,\nb,b,basic,\nc,c,,own");
+    let write = |old: &str, own: &str| (site.write("old", old), site.write("own", own));
+    write("old-1\r\n", "own-1");
+    let config = site.load("hosts_file = 'hosts.csv'\nbmc.previous_password_file = 'old'").unwrap();
+    let previous = || {
+        ["a", "b", "c"]
+            .map(|id| config.hosts[id].access.previous_password.as_ref().unwrap().current().expose_secret().to_owned())
+    };
+    assert_eq!(previous(), ["old-1", "old-1", "own-1"]);
+    write("old-2", "own-2");
+    assert!(config.refresh_secrets());
+    assert_eq!(previous(), ["old-2", "old-2", "own-2"]);
+}
