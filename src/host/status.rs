@@ -10,6 +10,9 @@ use super::{Hardware, Health, Part, PowerMemory, is_default};
 #[serde(default, rename_all = "camelCase")]
 pub struct HostStatus {
     pub host: String,
+    /// The host class and shard of the daemon that keeps it. No other deletes it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub owner: String,
     pub powered_on: Option<bool>,
     pub health: Option<Health>,
     /// What the BMC says is failing.
@@ -17,9 +20,16 @@ pub struct HostStatus {
     /// Why the BMC fails its check.
     pub bmc_fault: Option<String>,
     pub hardware: Option<Hardware>,
+    /// What the next full reading is compared with.
     pub parts: Vec<Part>,
     /// Parts that were there before.
     pub missing: Vec<Part>,
+    /// It has, or has had, a lease or a wipe. It is not allocated until its parts have been compared after that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub awaits_comparison: bool,
+    /// A person has accepted the hardware, and it has not been read since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub accepted: bool,
     pub changed_at: Option<Timestamp>,
     /// For `power_off_free`. A lease leaves the host alone while a reset is recorded here.
     #[serde(skip_serializing_if = "is_default")]
@@ -36,12 +46,25 @@ impl HostStatus {
 
     /// Everything that is wrong, a sentence each.
     pub fn problems(&self) -> Vec<String> {
+        let unnamed = self.health.filter(|health| *health > Health::Ok && self.faults.is_empty());
+        let unnamed = unnamed.map(|health| format!("The BMC gives its health as {health}"));
         let missing = self.missing.iter().map(|part| format!("{} {} is missing", part.kind, part.id));
-        self.bmc_fault.iter().chain(&self.faults).cloned().chain(missing).collect()
+        self.bmc_fault.iter().chain(&self.faults).cloned().chain(unnamed).chain(missing).collect()
     }
 
-    /// A person says that the parts which are there now are the right ones.
+    /// A person says that the parts which are there now are the right ones. The last reading may be from before their
+    /// work, so the next one says which those are.
     pub fn accept_hardware(&mut self) {
+        self.accepted |= !self.parts.is_empty() || !self.missing.is_empty();
+        self.awaits_comparison = false;
+        self.parts.clear();
         self.missing.clear();
+    }
+
+    /// Whether it says nothing of the host, and so need not be stored.
+    pub fn is_empty(&self) -> bool {
+        let Self { host, owner, changed_at, version, .. } = self;
+        let (host, owner) = (host.clone(), owner.clone());
+        *self == Self { host, owner, changed_at: *changed_at, version: *version, ..Self::default() }
     }
 }

@@ -1,6 +1,9 @@
 //! The supervisor's view of the fleet, for readers outside the actors.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
@@ -24,6 +27,8 @@ pub enum Role {
 pub struct FleetView {
     pub role: Role,
     pub guard_tripped: bool,
+    /// With `guard.scope = "namespace"`: those for which it has tripped.
+    pub tripped_namespaces: BTreeSet<String>,
     pub policy: Arc<Policy>,
     pub hosts: Arc<HostList>,
     /// The leases that this daemon manages. Empty unless it leads.
