@@ -12,6 +12,7 @@ use url::Url;
 
 use super::{
     approvals::Approvals,
+    known::KnownJobs,
     reply::{Reply, unreadable},
     shared::SharedAnswer,
     transport::Transport,
@@ -28,6 +29,7 @@ pub struct Api {
     /// A list of jobs has come without their variables.
     pub lean_lists: AtomicBool,
     pub approvals: Approvals,
+    pub known: KnownJobs,
     /// The configured URL, without credentials, query or fragment.
     url: Url,
     root: SharedAnswer<Arc<Root>>,
@@ -82,6 +84,7 @@ impl Api {
             transport: Transport::new(access)?,
             lean_lists: false.into(),
             approvals: Approvals::default(),
+            known: KnownJobs::default(),
             url,
             root: SharedAnswer::new(Duration::MAX),
         })

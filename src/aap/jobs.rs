@@ -35,7 +35,7 @@ pub struct JobRow {
     pub id: u64,
     #[serde(rename = "type")]
     kind: String,
-    status: String,
+    pub status: String,
     started: Option<String>,
     finished: Option<String>,
     job_explanation: Option<String>,
@@ -126,18 +126,40 @@ pub async fn latest_id(api: &Api, template: u64) -> Result<u64, Fault> {
     Ok(page.results.first().map_or(0, |row| row.id))
 }
 
+/// How many jobs match, and the newest of them. AAP serves only that one row.
+pub async fn count(api: &Api, filters: &Query<'_>) -> Result<(usize, Option<JobRow>), Fault> {
+    let paging = [("order_by", "-id"), ("page_size", "1")];
+    let page: Page<JobRow> = read_page(api, &[filters, &paging].concat()).await?.json()?;
+    Ok((page.count, page.results.into_iter().next()))
+}
+
 pub async fn search(api: &Api, template: u64, floor: u64) -> Result<Vec<FoundJob>, Fault> {
+    // Relaunches and a workflow's children carry the token too, but are not `manual`.
+    let filters = [("unified_job_template", &*template.to_string()), ("launch_type", "manual")];
+    with_tokens(api, &filters, floor).await
+}
+
+/// Relaunches and a workflow's children count too: they work on the same host.
+pub async fn active_of(api: &Api, lease_uid: &str) -> Result<Vec<u64>, Fault> {
+    let prefix = format!("{lease_uid}-");
+    let found = with_tokens(api, &[("not__status__in", "successful,failed,error,canceled")], 0).await?;
+    let wanted = found.into_iter().filter(|found| found.token.starts_with(&prefix) && found.job.progress.is_active());
+    Ok(wanted.map(|found| found.job.id).collect())
+}
+
+/// The matching jobs above `floor` that carry a launch token, lowest id first. All or nothing.
+async fn with_tokens(api: &Api, filters: &Query<'_>, floor: u64) -> Result<Vec<FoundJob>, Fault> {
     let root = api.root().await?;
     let (mut found, mut bare) = (Vec::new(), Vec::new());
     let mut keep_if_marked = |row: JobRow| -> Result<(), Fault> {
-        if let Some(token) = row.launch_token()? {
+        if row.is_launchable()
+            && let Some(token) = row.launch_token()?
+        {
             found.push(FoundJob { job: row.report(api, &root, Some(token.clone())), token });
         }
         Ok(())
     };
-    // Relaunches and a workflow's children carry the token too, but are not `manual`.
-    let filters = [("unified_job_template", &*template.to_string()), ("launch_type", "manual")];
-    scan(api, &filters, floor, |row| {
+    scan(api, filters, floor, |row| {
         if !row.lacks_variables() {
             return keep_if_marked(row);
         }

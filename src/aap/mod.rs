@@ -3,9 +3,11 @@
 mod actions;
 mod api;
 mod approvals;
+mod capacity;
 mod explanation;
 mod failure;
 mod jobs;
+mod known;
 mod polling;
 mod proof;
 mod reply;
@@ -50,10 +52,8 @@ pub trait Aap: Send + Sync {
     /// Every original launch of a template above `floor` that carries a token, lowest id first. All or nothing.
     async fn search(&self, template: u64, floor: u64) -> Result<Vec<FoundJob>, Fault>;
 
-    /// The jobs that were launched for a lease and are still active.
-    async fn active_jobs_of(&self, _lease_uid: &str) -> Result<Vec<u64>, Fault> {
-        Ok(Vec::new())
-    }
+    /// The active jobs, of any template that we can see, that carry a launch token of a lease. All or nothing.
+    async fn active_jobs_of(&self, lease_uid: &str) -> Result<Vec<u64>, Fault>;
 
     /// Reports on any number of jobs. One left out could not be judged this time.
     ///
@@ -107,6 +107,11 @@ impl Client {
         Ok(Account { root: root.url.clone(), user: sanitize(&user.username) })
     }
 
+    /// Why AAP would start no job, if it shows that.
+    pub async fn capacity_warning(&self) -> Result<Option<&'static str>, Fault> {
+        capacity::warning(&self.api).await
+    }
+
     /// What is amiss with a template that can be launched all the same.
     pub async fn template_warnings(&self, name: &str) -> Result<Vec<String>, Fault> {
         Ok(self.templates.check(&self.api, name).await?.warnings)
@@ -129,6 +134,10 @@ impl Aap for Client {
 
     async fn search(&self, template: u64, floor: u64) -> Result<Vec<FoundJob>, Fault> {
         jobs::search(&self.api, template, floor).await
+    }
+
+    async fn active_jobs_of(&self, lease_uid: &str) -> Result<Vec<u64>, Fault> {
+        jobs::active_of(&self.api, lease_uid).await
     }
 
     async fn poll(&self, ids: &[u64]) -> Result<Vec<JobReport>, Fault> {

@@ -1,13 +1,16 @@
 //! Follows jobs by id. A list tells of most, and each of the rest is examined on its own.
+//!
+//! A row costs AAP far more than a count, so jobs that are known to be active are counted, and read only if they change.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 
 use super::{
     Answer, Answers,
-    api::{Api, Root},
+    api::{Api, Query, Root},
     jobs::{self, JobRow, Lookup},
+    known::KnownJob,
     proof::{self, Verdict},
     workflow,
 };
@@ -27,8 +30,11 @@ pub async fn list(api: &Api, ids: &[u64]) -> Result<Answers, Fault> {
     }
     api.approvals.forget_stale();
     let root = &*api.root().await?;
-    let ids = Vec::from_iter(BTreeSet::from_iter(ids.iter().copied()));
-    let batches: Vec<_> = ids.chunks(IDS_PER_REQUEST).map(|batch| read_batch(api, root, batch)).collect();
+    let ids = BTreeSet::from_iter(ids.iter().copied());
+    let (groups, mut batches) = (api.known.by_status(ids.iter().copied()), Vec::new());
+    for (status, group) in &groups {
+        batches.extend(group.chunks(IDS_PER_REQUEST).map(|batch| read_batch(api, root, status.as_deref(), batch)));
+    }
     let (batches, fault) = gather(batches).await;
     let mut answers: Answers = batches.into_iter().flatten().collect();
     match fault {
@@ -39,22 +45,82 @@ pub async fn list(api: &Api, ids: &[u64]) -> Result<Answers, Fault> {
     Ok(answers)
 }
 
-async fn read_batch(api: &Api, root: &Root, ids: &[u64]) -> Result<Answers, Fault> {
-    let mut answers: Answers = ids.iter().map(|id| (*id, Ok(None))).collect();
-    let list = ids.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
-    jobs::scan(api, &[("id__in", &list)], 0, |row| {
-        answers.entry(row.id).and_modify(|answer| *answer = Ok(listed_report(api, root, &row)));
+/// `status` is what all of `ids` had at the last look.
+async fn read_batch(api: &Api, root: &Root, status: Option<&str>, ids: &[u64]) -> Result<Answers, Fault> {
+    let known = api.known.take(ids, status);
+    let mut answers = match status {
+        // Counting a single job would cost as much as reading it.
+        Some(status) if known.len() > 1 => read_changes(api, root, status, known).await?,
+        _ => Answers::new(),
+    };
+    let rest: Vec<u64> = ids.iter().copied().filter(|id| !answers.contains_key(id)).collect();
+    if !rest.is_empty() {
+        answers.extend(rest.iter().map(|id| (*id, Ok(None))));
+        answers.extend(read_rows(api, root, &rest, &[]).await?);
+    }
+    Ok(answers)
+}
+
+/// Answers for the jobs that have left `status`, and for those that certainly have not changed.
+async fn read_changes(
+    api: &Api,
+    root: &Root,
+    status: &str,
+    mut known: BTreeMap<u64, KnownJob>,
+) -> Result<Answers, Fault> {
+    let ids: Vec<u64> = known.keys().copied().collect();
+    let (unchanged, newest) = jobs::count(api, &[("id__in", &*comma_separated(&ids)), ("status", status)]).await?;
+    let mut answers = Answers::new();
+    if unchanged < ids.len() {
+        answers = read_rows(api, root, &ids, &[("not__status", status)]).await?;
+        known.retain(|id, _| !answers.contains_key(id));
+    }
+    // One that is neither counted nor changed has been purged or hidden.
+    let Some(newest) = newest.filter(|_| known.len() <= unchanged) else { return Ok(answers) };
+    // Another AAP at the same address has other jobs under these ids.
+    if known.get(&newest.id).is_some_and(|job| newest.launch_token().ok().as_ref() != Some(&job.report.token)) {
+        return Ok(answers);
+    }
+    // AAP says why jobs wait only after their launch, oldest first.
+    if newest.progress() == JobProgress::Pending && !newest.explanation().is_empty() {
+        known.retain(|_, job| !job.report.explanation.is_empty());
+    }
+    answers.extend(known.into_iter().map(|(id, job)| (id, Ok(active_report(api, job)))));
+    Ok(answers)
+}
+
+/// Answers for those of `ids` that AAP lists under `filters`.
+async fn read_rows(api: &Api, root: &Root, ids: &[u64], filters: &Query<'_>) -> Result<Answers, Fault> {
+    let (mut answers, list) = (Answers::new(), comma_separated(ids));
+    jobs::scan(api, &[&[("id__in", &*list)], filters].concat(), 0, |row| {
+        if ids.contains(&row.id) {
+            answers.insert(row.id, Ok(listed_report(api, root, &row)));
+        }
         Ok(())
     })
     .await?;
     Ok(answers)
 }
 
+fn comma_separated(ids: &[u64]) -> String {
+    ids.iter().map(u64::to_string).collect::<Vec<_>>().join(",")
+}
+
+/// Remembers the job for the next poll. `None` if it is a workflow whose steps are due for a look.
+fn active_report(api: &Api, job: KnownJob) -> Option<JobReport> {
+    let (report, is_workflow) = (job.report.clone(), job.is_workflow);
+    api.known.remember(job);
+    if is_workflow && report.progress == JobProgress::Running {
+        return Some(JobReport { explanation: api.approvals.recall(report.id)?, ..report });
+    }
+    Some(report)
+}
+
 /// `None` if the row alone does not settle it.
 fn listed_report(api: &Api, root: &Root, row: &JobRow) -> Option<JobReport> {
     let report = row.report(api, root, row.launch_token().ok()?);
-    if row.is_workflow() && report.progress == JobProgress::Running {
-        return Some(JobReport { explanation: api.approvals.recall(row.id)?, ..report });
+    if report.progress.is_active() {
+        return active_report(api, KnownJob { status: row.status.clone(), is_workflow: row.is_workflow(), report });
     }
     api.approvals.forget(row.id);
     match report.progress {

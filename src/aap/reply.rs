@@ -22,6 +22,9 @@ pub struct Reply {
 
 #[derive(Deserialize)]
 pub struct Page<T> {
+    /// Of all pages together.
+    #[serde(default)]
+    pub count: usize,
     /// Only its presence is used, so no link can lead us elsewhere.
     pub next: Option<IgnoredAny>,
     pub results: Vec<T>,

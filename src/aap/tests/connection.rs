@@ -183,3 +183,23 @@ async fn a_gateway_without_its_database_is_an_outage_and_hides_no_job() {
     is_outage(refused(rig.try_launch().await));
     is_outage(refused(rig.client.cancel(id, permitted()).await));
 }
+
+#[tokio::test]
+async fn only_nodes_that_are_all_down_mean_no_capacity() {
+    let rig = Rig::new().await;
+    assert_eq!(rig.client.capacity_warning().await, Ok(None));
+    for (nodes, says) in [
+        (&[("hybrid", 0)][..], Some("no capacity, so")),
+        (&[("control", 0), ("execution", 50)], Some("no capacity, so")),
+        (&[("control", 50), ("execution", 0)], Some("execution nodes")),
+        (&[("control", 50)], None),
+        (&[("hybrid", 0), ("hybrid", 50), ("execution", 0)], None),
+    ] {
+        let instances = nodes.iter().map(|(kind, capacity)| json!({"node_type": kind, "capacity": capacity}));
+        rig.answer("ping", Reply::new(200, json!({"instances": Vec::from_iter(instances)})));
+        let warning = rig.client.capacity_warning().await.unwrap();
+        assert!(warning.zip(says).map_or(warning == says, |(warning, says)| warning.contains(says)), "{nodes:?}");
+    }
+    rig.answer("ping", proxy_error(502));
+    rig.client.capacity_warning().await.unwrap_err();
+}

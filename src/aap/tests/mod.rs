@@ -1,6 +1,7 @@
 //! The client against the simulator, over real HTTP.
 
 mod cancel;
+mod changes;
 mod connection;
 mod failure;
 mod launch;

@@ -87,3 +87,28 @@ async fn a_launch_is_found_where_no_list_shows_its_variables() {
     rig.answer("include=", api_error(400));
     assert_eq!(found_ids(&rig, 0).await, ids);
 }
+
+#[tokio::test]
+async fn the_active_jobs_of_a_lease_are_found_on_any_template() {
+    for lean_lists in [false, true] {
+        let rig = Rig::with(|options| (options.lean_lists, options.max_page_size) = (lean_lists, 2)).await;
+        let launch = async |template: u64, token: &str| {
+            let template = Template { id: template, ..TEMPLATE };
+            accepted(rig.client.launch(template, variables("h1", token), permitted()).await).job.id
+        };
+        let (ended, pending) = (launch(1, "uid-provision-1").await, launch(1, "uid-provision-2").await);
+        launch(1, "uid2-provision-1").await;
+        accepted(rig.client.launch(TEMPLATE, json!({}), permitted()).await);
+        let running = launch(2, "uid-deprovision-3").await;
+        rig.aap.finish(ended);
+        rig.aap.start_job(running);
+        rig.aap.relaunch(pending);
+        assert_eq!(rig.client.active_jobs_of("uid").await, Ok(vec![pending, running, running + 1]));
+        assert_eq!(rig.client.active_jobs_of("other").await, Ok(vec![]));
+
+        for reply in [proxy_error(502), api_error(403), page_of(json!([row(1, "hostleased_launch_token: yaml")]))] {
+            rig.answer("unified_jobs", reply);
+            assert!(rig.client.active_jobs_of("uid").await.is_err());
+        }
+    }
+}

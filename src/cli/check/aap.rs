@@ -21,7 +21,13 @@ async fn check_aap(access: &AapAccess, jobs: &JobPolicy) -> Result<Vec<ServiceRe
     let (provision, deprovision) =
         join(check_template(&client, &jobs.provision_template), check_template(&client, &jobs.deprovision_template))
             .await;
-    Ok(vec![fine("AAP", format!("{} accepts the token of {}", account.root, account.user)), provision, deprovision])
+    let warning = match client.capacity_warning().await {
+        Ok(None) => String::new(),
+        Ok(Some(warning)) => format!(", with a warning: {warning}"),
+        Err(fault) => format!(", with a warning: Its capacity cannot be read. {fault}"),
+    };
+    let accepted = fine("AAP", format!("{} accepts the token of {}{warning}", account.root, account.user));
+    Ok(vec![accepted, provision, deprovision])
 }
 
 async fn check_template(client: &aap::Client, template: &str) -> ServiceReport {

@@ -72,6 +72,7 @@ fn read(state: &State, request: &ApiRequest, parts: &[&str], id: u64) -> Outcome
     let options = &state.options;
     match parts {
         ["me"] => paged(state, request, &[], vec![json!({"id": 2, "username": bodies::USER})], Value::to_string),
+        ["ping"] => Ok(json!({"instances": [{"node_type": "hybrid", "capacity": 100}]}).to_string()),
         ["unified_job_templates"] => list_templates(state, request),
         ["unified_jobs"] => list_jobs(state, request),
         [collection, _, "launch"] => Ok(bodies::launch_needs(template(state, collection, id)?).to_string()),
@@ -160,16 +161,23 @@ fn list_jobs(state: &State, request: &ApiRequest) -> Outcome<String> {
         }
         None => state.jobs.by_id.range(above..).map(|(_, entry)| entry).collect(),
     };
+    let unwanted = ["not__status", "not__status__in"].map(|filter| request.query.get(filter));
+    let unwanted: Vec<_> = unwanted.into_iter().flatten().flat_map(|statuses| statuses.split(',')).collect();
     found.retain(|entry| {
+        let status: &str = entry.job.status.into();
         entry.job.id > above
             && is_visible(state, entry)
             && template.is_none_or(|id| id == entry.template_id)
             && request.allows("launch_type", entry.launch_type)
+            && request.allows("status", status)
+            && !unwanted.contains(&status)
     });
-    let mut filters = vec!["id__in", "id__gt", "unified_job_template", "launch_type"];
+    let mut filters =
+        vec!["id__in", "id__gt", "unified_job_template", "launch_type", "status", "not__status", "not__status__in"];
     filters.extend(state.options.lean_lists.then_some("include"));
     let is_whole = !state.options.lean_lists || request.query.contains_key("include");
     paged(state, request, &filters, found, |entry| {
+        state.job_rows.set(state.job_rows.get() + 1);
         bodies::job_row(entry, state.options.root(), is_whole.then(|| bodies::bulky_members(entry)).as_slice())
     })
 }

@@ -8,7 +8,7 @@ mod server;
 #[cfg(test)]
 mod tests;
 
-use std::{io, sync::Arc};
+use std::{cell::Cell, io, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::{Mutex, MutexGuard};
@@ -82,6 +82,8 @@ struct State {
     options: Options,
     jobs: jobs::Jobs,
     counts: Counts,
+    /// How many jobs have been served in lists.
+    job_rows: Cell<u64>,
     hook: Option<LaunchHook>,
     interceptor: Option<Interceptor>,
 }
@@ -96,8 +98,14 @@ impl Aap {
     /// Listens on a free loopback port, on the current runtime.
     pub async fn start(options: Options) -> io::Result<Self> {
         let tls = options.tls;
-        let state =
-            State { options, jobs: Default::default(), counts: Counts::default(), hook: None, interceptor: None };
+        let state = State {
+            options,
+            jobs: Default::default(),
+            counts: Counts::default(),
+            job_rows: Cell::new(0),
+            hook: None,
+            interceptor: None,
+        };
         let simulator = Arc::new(Simulator {
             state: Mutex::new(state),
             down: watch::Sender::new(false),

@@ -102,6 +102,10 @@ impl Aap for ScriptedAap {
         unreachable!("the watcher would wait for the slowest job")
     }
 
+    async fn active_jobs_of(&self, _: &str) -> Result<Vec<u64>, Fault> {
+        unreachable!("the watcher knows its jobs by id")
+    }
+
     async fn template(&self, _: &str) -> Result<Template, Fault> {
         unreachable!("the watcher only reads jobs")
     }

@@ -3,6 +3,11 @@
 use super::{Aap, Failure, Status, Work};
 
 impl Aap {
+    /// How many jobs it has served in lists since the last call.
+    pub fn take_job_rows(&self) -> u64 {
+        self.simulator.state().job_rows.take()
+    }
+
     /// Sets what a job's playbook has left with `set_stats`. A workflow's go to its step.
     pub fn set_artifacts(&self, id: u64, artifacts: serde_json::Value) {
         self.simulator.state().jobs.edit_run(id, |entry| entry.artifacts = artifacts);
