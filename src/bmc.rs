@@ -21,10 +21,11 @@ pub trait Bmcs: Send + Sync {
     /// Reads the system afresh, discovering it and logging in as needed.
     async fn read(&self, host: &Host) -> Result<Reading, Fault>;
 
-    /// Reads the system and all of its parts. Other calls to the BMC go first between its requests.
+    /// Reads the system and all of its parts. Other calls to the BMC go first between its requests. It can take
+    /// minutes and holds a connection, so the caller bounds how many run at once.
     async fn inventory(&self, host: &Host) -> Result<Inventory, Fault> {
-        let (hardware, parts, incomplete, faults) = Default::default();
-        Ok(Inventory { reading: self.read(host).await?, hardware, parts, incomplete, faults })
+        let (hardware, parts, incomplete, gaps, faults) = Default::default();
+        Ok(Inventory { reading: self.read(host).await?, hardware, parts, incomplete, gaps, faults })
     }
 
     /// Sends one reset to the system that `read` last saw, and never repeats one that may have arrived.
@@ -36,7 +37,7 @@ pub trait Bmcs: Send + Sync {
     /// Reads the host and logs out. Hosts of one BMC that are inspected side by side share one login, and a password
     /// that it has rejected is not tried again.
     async fn inspect(&self, host: &Host) -> Inspection {
-        Inspection { reading: self.read(host).await, fingerprint: None, system: None }
+        Inspection::of(self.read(host).await)
     }
 
     /// Takes up reloaded settings, and logs out of the BMCs that no host uses any more.
@@ -54,6 +55,12 @@ pub struct Inspection {
     pub fingerprint: Option<String>,
     /// The path of the system.
     pub system: Option<String>,
+}
+
+impl Inspection {
+    pub fn of(reading: Result<Reading, Fault>) -> Self {
+        Self { reading, fingerprint: None, system: None }
+    }
 }
 
 /// Contacts no BMC yet. It sizes its budget of connections by the limit on open files, so raise that first.

@@ -1,4 +1,4 @@
-//! How often one password may be shown to one BMC, so that a wrong one cannot lock the account.
+//! How often an account's passwords may be shown to one BMC, so that a wrong one cannot lock the account.
 
 use std::{iter, mem, time::Duration};
 
@@ -35,6 +35,15 @@ impl LoginBudget {
         self.rejections_in_a_row == 0 && self.last_accepted.is_some_and(|at| at.elapsed() < PROOF_LASTS)
     }
 
+    pub fn rejections_in_a_row(&self) -> u32 {
+        self.rejections_in_a_row
+    }
+
+    /// The next try is with another password, which is unproven. The rejections so far still count.
+    pub fn change_password(&mut self) {
+        self.last_accepted = None;
+    }
+
     pub fn was_rejected_lately(&self, policy: &RetryPolicy) -> bool {
         self.rejections.last().is_some_and(|at| at.elapsed() < policy.lockout_window)
     }
@@ -60,7 +69,7 @@ impl LoginBudget {
         }
     }
 
-    /// A rejection was a stray one if the same password later gets the same request through. Success elsewhere proves
+    /// A rejection no longer counts once a password gets the same request through. Success elsewhere proves
     /// nothing, since some paths need no password.
     pub fn password_worked_for(&mut self, path: &str) {
         if path == self.disputed {

@@ -1,7 +1,12 @@
 //! What is in a machine.
 
+mod comparison;
+
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
+pub use self::comparison::Comparison;
 use super::Reading;
 
 /// `None` is unknown. It is stored, and `hosts -o json` prints it.
@@ -45,6 +50,10 @@ pub enum PartKind {
     Nic,
 }
 
+impl PartKind {
+    pub const ALL: [Self; 4] = [Self::Dimm, Self::Disk, Self::Gpu, Self::Nic];
+}
+
 /// Something that could be taken out.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Part {
@@ -53,14 +62,39 @@ pub struct Part {
     pub id: Box<str>,
 }
 
+impl fmt::Display for Part {
+    /// Its kind and its id, unless the id begins with the kind.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = self.kind.to_string();
+        let says_kind = self.id.get(..kind.len()).is_some_and(|start| start.eq_ignore_ascii_case(&kind));
+        if says_kind { f.write_str(&self.id) } else { write!(f, "{kind} {}", self.id) }
+    }
+}
+
+/// A link that could not be read, and may lead to parts.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Gap {
+    pub kind: PartKind,
+    /// A path on the BMC. Empty for a link that is no such path.
+    pub link: Box<str>,
+    /// Whether more than one part may be behind it.
+    #[serde(default)]
+    pub is_list: bool,
+    /// The ids of the parts that were last seen just before the link failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hides: Vec<Box<str>>,
+}
+
 /// One full reading of a machine.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Inventory {
     pub reading: Reading,
     pub hardware: Hardware,
     pub parts: Vec<Part>,
-    /// The kinds that could not be read in full, so that a part which is not listed may still be there.
+    /// The kinds that this reading cannot vouch for at all, as when the host was starting.
     pub incomplete: Vec<PartKind>,
+    pub gaps: Vec<Gap>,
     /// What is failing, a part in each.
     pub faults: Vec<String>,
 }

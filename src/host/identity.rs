@@ -75,7 +75,8 @@ pub fn is_same_machine((a, at_a): (&Identity, &Address), (b, at_b): (&Identity, 
     a.serial.is_some() && b.serial.is_some() && a.matches_recorded(b) && !two_systems && !two_products
 }
 
-fn meaningful(text: Option<&str>) -> Option<String> {
+/// Safe to show, and `None` for a blank or a placeholder.
+pub fn meaningful(text: Option<&str>) -> Option<String> {
     let text = sanitize(text?);
     let lower = text.to_ascii_lowercase();
     let filler = ['0', 'f', 'x'].iter().any(|fill| lower.chars().all(|c| c == *fill || !c.is_alphanumeric()));

@@ -8,12 +8,15 @@ use tokio::time::Instant;
 use super::transport::Credential;
 use crate::{
     bmc::LoginBudget,
-    config::{Auth, BmcAccess},
+    config::{Auth, BmcAccess, Secret},
 };
 
 pub struct Account {
     pub username: String,
-    pub password: SecretString,
+    /// The current one, by which the account is known.
+    password: SecretString,
+    /// The previous password, while that is the one to show.
+    previous: Option<SecretString>,
     pub session: Option<Session>,
     pub has_had_session: bool,
     /// Whether a token has ever fetched a document.
@@ -73,6 +76,7 @@ impl Account {
         Self {
             username,
             password,
+            previous: None,
             session: None,
             has_had_session: false,
             has_read_by_session: false,
@@ -91,11 +95,46 @@ impl Account {
         credentials.is_some_and(|(username, password)| self.is(username, &password.current()))
     }
 
+    /// The one to show to the BMC.
+    pub fn password(&self) -> &SecretString {
+        self.previous.as_ref().unwrap_or(&self.password)
+    }
+
+    pub fn uses_previous_password(&self) -> bool {
+        self.previous.is_some()
+    }
+
+    /// Goes back to the current password if the previous one is no longer configured.
+    pub fn drop_stale_password(&mut self, access: &BmcAccess) {
+        let configured = || access.previous_password.as_ref().map(Secret::current);
+        let is_stale =
+            |used: &mut SecretString| configured().is_none_or(|now| now.expose_secret() != used.expose_secret());
+        if self.previous.take_if(is_stale).is_some() {
+            self.budget.change_password();
+        }
+    }
+
+    /// After a rejection, turns to the other password. Returns whether there is one to try.
+    pub fn switch_password(&mut self, access: &BmcAccess) -> bool {
+        // Where the current one has worked, a restarting BMC is likelier than a change back. It keeps its second try.
+        let may_be_stray = self.budget.was_ever_accepted() && self.budget.rejections_in_a_row() < 2;
+        if self.previous.take().is_none() {
+            let previous = access.previous_password.as_ref().map(Secret::current);
+            self.previous =
+                previous.filter(|other| !may_be_stray && other.expose_secret() != self.password.expose_secret());
+            if self.previous.is_none() {
+                return false;
+            }
+        }
+        self.budget.change_password();
+        true
+    }
+
     pub fn token(&self, auth: Auth) -> Option<Credential> {
         self.session.as_ref().filter(|_| auth != Auth::Basic).map(|session| Credential::Token(session.token.clone()))
     }
 
     pub fn basic(&self) -> Credential {
-        Credential::basic(&self.username, &self.password)
+        Credential::basic(&self.username, self.password())
     }
 }

@@ -13,7 +13,7 @@ use tokio::{task::JoinSet, time::timeout};
 use super::{
     events,
     exchange::{CallKind, Endpoint, Exchange},
-    reset,
+    inventory, reset,
     resources::Resources,
     session,
     sockets::Sockets,
@@ -25,7 +25,7 @@ use crate::{
     bmc::{Bmcs, Inspection, Patience},
     config::{Host, HostList, RetryPolicy},
     fault::{Delivery, Fault, Permit},
-    host::{Reading, ResetKind},
+    host::{Inventory, Reading, ResetKind},
 };
 
 /// How long a stop or a reload waits for sessions to close: some seconds, and more for a large fleet, up to a limit.
@@ -123,13 +123,18 @@ async fn read_and_log_out(exchange: &mut Exchange, host: Host, under_way: Arc<()
         tracing::warn!(host = host.id, %fault, "cannot log out");
     }
     let fingerprint = exchange.certificate().map(|digest| format!("sha256:{}", hex::encode(digest)));
-    Inspection { reading, fingerprint, system: exchange.bmc.known_system(&host).map(|system| system.path) }
+    let system = exchange.bmc.known_system(&host).map(|system| system.path);
+    Inspection { reading, fingerprint, system }
 }
 
 #[async_trait]
 impl Bmcs for Client {
     async fn read(&self, host: &Host) -> Result<Reading, Fault> {
         system::read(&self.endpoint(host), host).await
+    }
+
+    async fn inventory(&self, host: &Host) -> Result<Inventory, Fault> {
+        inventory::read(&self.endpoint(host), host).await
     }
 
     async fn reset(&self, host: &Host, kind: ResetKind, permit: Permit) -> Delivery {
@@ -150,7 +155,7 @@ impl Bmcs for Client {
         let under_way = endpoint.bmc.inspections.clone();
         let inspecting =
             endpoint.exchange(CallKind::Read, move |exchange| read_and_log_out(exchange, host, under_way).boxed());
-        inspecting.await.unwrap_or_else(|fault| Inspection { reading: Err(fault), fingerprint: None, system: None })
+        inspecting.await.unwrap_or_else(|fault| Inspection::of(Err(fault)))
     }
 
     async fn reconfigure(&self, hosts: &HostList, retry: RetryPolicy) {

@@ -87,7 +87,7 @@ impl From<Fault> for Interruption {
 }
 
 async fn listen(resources: Arc<Resources>, bmc: Arc<Bmc>, events: watch::Sender<()>) {
-    let mut way_in = bmc.listen_with.subscribe();
+    let mut way_in = bmc.watch_way_in();
     let mut failures = 0_u32;
     loop {
         let Ok(Some(access)) = way_in.wait_for(Option::is_some).await.map(|access| access.clone()) else { return };
@@ -106,7 +106,7 @@ async fn listen(resources: Arc<Resources>, bmc: Arc<Bmc>, events: watch::Sender<
             Interruption::NeedsRead => {
                 // The pause comes first, so that the stream is opened straight after the read.
                 sleep(retry::delay(&policy, failures)).await;
-                if bmc.listen_with.send_if_modified(|access| access.take().is_some()) {
+                if bmc.stop_listening() {
                     events.send_replace(());
                 }
             }

@@ -33,6 +33,8 @@ const START_STEPS: u32 = 20;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CallKind {
     Read,
+    /// One request of a reading of the hardware.
+    Walk,
     /// Goes ahead of this BMC's reads, but is paced with the rest of the fleet.
     Logout,
     /// Waits for nothing but the call in flight, because its permit is running out.
@@ -71,9 +73,12 @@ impl Endpoint {
         work: impl FnOnce(&mut Exchange) -> BoxFuture<'_, T> + Send + 'static,
     ) -> Result<T, Fault> {
         let (bmc, sockets) = (&self.bmc, &self.resources.sockets);
+        if kind != CallKind::Walk {
+            bmc.is_wanted.store(true, Ordering::Relaxed);
+        }
         let waiting = async {
             let place = match kind {
-                CallKind::Read => Some(bmc.read_queue.clone().lock_owned().await),
+                CallKind::Read | CallKind::Walk => Some(bmc.read_queue.clone().lock_owned().await),
                 CallKind::Logout | CallKind::Reset => None,
             };
             let (starting, silent) = if kind == CallKind::Reset || bmc.has_idle_connection() {
@@ -165,8 +170,14 @@ impl Exchange {
         self.state.certificate = self.certificate();
         self.bmc.is_silent.store(self.transport.timed_out, Ordering::Relaxed);
         let is_busy = self.state.last_call.replace(Instant::now()).is_none_or(|at| at.elapsed() < BUSY_TIME);
-        if let Some(connection) = self.transport.connection.filter(|_| is_busy || kind == CallKind::Reset) {
-            self.bmc.keep(connection, &self.resources.sockets.idle);
+        let Some(connection) = self.transport.connection else { return };
+        if kind == CallKind::Walk {
+            // Few walks run at once, and each would otherwise make dozens of handshakes.
+            self.bmc.keep(connection, None);
+        } else if (is_busy || kind == CallKind::Reset)
+            && let Some(slot) = self.resources.sockets.idle.try_take()
+        {
+            self.bmc.keep(connection, Some(slot));
         }
     }
 }

@@ -90,7 +90,7 @@ pub async fn log_in(exchange: &mut Exchange, account: usize) -> Result<(), Fault
 async fn post_login(exchange: &mut Exchange, account: usize, root: &ServiceRoot) -> Result<Reply, SendError> {
     let advertised = root.sessions().and_then(|link| exchange.transport.path_in(link));
     let held = &exchange.state.accounts[account];
-    let body = json!({"UserName": held.username, "Password": held.password.expose_secret()});
+    let body = json!({"UserName": held.username, "Password": held.password().expose_secret()});
     if let Some(path) = advertised.filter(|path| path.trim_end_matches('/') != STANDARD_SESSIONS) {
         let reply = exchange.transport.send(&HttpRequest::post(&path, &body, None), &Credential::None).await?;
         if reply.status.is_success() || Refusal::of(&reply) != Refusal::NoSessions {

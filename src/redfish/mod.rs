@@ -1,8 +1,8 @@
-//! A Redfish client for reading and changing a host's power state.
+//! A Redfish client for reading a host's hardware, and for reading and changing its power state.
 //!
-//! Each layer uses only those after it: `client` takes the daemon's calls; `reset`, `events`, `system` and `discovery`
-//! know the resources; `session` and `login` authenticate; `exchange` gives one call the BMC to itself; `transport`
-//! speaks HTTP.
+//! Each layer uses only those after it: `client` takes the daemon's calls; `inventory`, `reset`, `events`, `system` and
+//! `discovery` know the resources; `session` and `login` authenticate; `exchange` gives one call the BMC to itself;
+//! `transport` speaks HTTP.
 
 mod account;
 mod client;
@@ -10,6 +10,7 @@ mod discovery;
 mod events;
 mod exchange;
 mod faults;
+mod inventory;
 mod login;
 mod reply;
 mod reset;

@@ -1,5 +1,7 @@
 //! Sending requests with whatever credential the BMC takes, and closing sessions.
 
+use std::mem;
+
 use http::StatusCode;
 use tokio::time::Instant;
 
@@ -13,6 +15,7 @@ use super::{
     transport::{Credential, HttpRequest, SendError},
 };
 use crate::{
+    bmc::Patience,
     config::Auth,
     fault::{Fault, Reason},
 };
@@ -21,12 +24,54 @@ pub async fn get(exchange: &mut Exchange, path: &str) -> Result<Reply, Fault> {
     Ok(send(exchange, &HttpRequest::get(path)).await?)
 }
 
+/// For a resource that may be refused for reasons of its own, such as a licence. That neither ends an open session nor
+/// counts as a rejection, so the reply can be a 401.
+pub async fn get_in_session(exchange: &mut Exchange, path: &str) -> Result<Reply, Fault> {
+    let auth = exchange.transport.access.auth;
+    match find_account(exchange).and_then(|account| exchange.state.accounts[account].token(auth)) {
+        Some(token) => Ok(exchange.transport.send(&HttpRequest::get(path), &token).await?),
+        None => get(exchange, path).await,
+    }
+}
+
 /// Logs in as needed. The reply is never a 401: an expired session is renewed, and a rejection is a failure.
 pub async fn send(exchange: &mut Exchange, request: &HttpRequest<'_>) -> Result<Reply, SendError> {
     if Instant::now() > exchange.deadline {
         return Err(faults::no_answer().with_detail("too many slow replies in a row").into());
     }
     let Some(account) = find_account(exchange) else { return send_without_credentials(exchange, request).await };
+    let fallback = exchange.state.accounts[account].fallback;
+    let (outcome, has_switched) = send_or_switch(exchange, account, request).await;
+    let (policy, held) = (exchange.resources.retry(), &mut exchange.state.accounts[account]);
+    if !has_switched || held.budget.may_try(&policy, Patience::TwoTries).is_err() {
+        return outcome;
+    }
+    // The other password gets the same way in, and the last try.
+    (held.fallback, exchange.has_logged_in) = (fallback, false);
+    let patience = mem::replace(&mut exchange.patience, Patience::TwoTries);
+    let (outcome, _) = send_or_switch(exchange, account, request).await;
+    exchange.patience = patience;
+    if outcome.is_ok() && exchange.state.accounts[account].uses_previous_password() {
+        tracing::info!(bmc = &*exchange.bmc.origin, "the BMC still has the previous password");
+    }
+    outcome
+}
+
+/// Also returns whether the password was rejected, and the account has turned to its other one.
+async fn send_or_switch(
+    exchange: &mut Exchange,
+    account: usize,
+    request: &HttpRequest<'_>,
+) -> (Result<Reply, SendError>, bool) {
+    let rejections = exchange.state.accounts[account].budget.rejections_in_a_row();
+    let outcome = send_as(exchange, account, request).await;
+    let held = &mut exchange.state.accounts[account];
+    // A login that gave a session has shown that the password is right.
+    let is_rejected = outcome.is_err() && held.session.is_none() && held.budget.rejections_in_a_row() > rejections;
+    (outcome, is_rejected && held.switch_password(&exchange.transport.access))
+}
+
+async fn send_as(exchange: &mut Exchange, account: usize, request: &HttpRequest<'_>) -> Result<Reply, SendError> {
     exchange.state.accounts[account].budget.begin_request(request.path);
     loop {
         let credential = credential(exchange, account).await?;
@@ -175,11 +220,13 @@ fn find_account(exchange: &mut Exchange) -> Option<usize> {
     let (username, password) =
         (exchange.transport.access.username.as_ref()?, exchange.transport.access.password.as_ref()?.current());
     let accounts = &mut exchange.state.accounts;
-    Some(accounts.iter().position(|account| account.is(username, &password)).unwrap_or_else(|| {
+    let account = accounts.iter().position(|account| account.is(username, &password)).unwrap_or_else(|| {
         accounts.reserve_exact(1);
         accounts.push(Account::new(username.clone(), password));
         accounts.len() - 1
-    }))
+    });
+    accounts[account].drop_stale_password(&exchange.transport.access);
+    Some(account)
 }
 
 async fn credential(exchange: &mut Exchange, account: usize) -> Result<Credential, Fault> {

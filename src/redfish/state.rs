@@ -9,12 +9,7 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    account::Account,
-    schema::ServiceRoot,
-    sockets::{Pool, PoolSlot},
-    transport::Connection,
-};
+use super::{account::Account, schema::ServiceRoot, sockets::PoolSlot, transport::Connection};
 use crate::{
     config::{BmcAccess, Host, RetryPolicy},
     host::PowerState,
@@ -30,16 +25,19 @@ pub struct Bmc {
     pub state: Arc<tokio::sync::Mutex<BmcState>>,
     /// Reads hold this first, so a reset finds at most one of them ahead of it.
     pub read_queue: Arc<tokio::sync::Mutex<()>>,
+    /// Readings of hardware hold this before that, so a read finds at most one of their requests ahead of it.
+    pub walk_queue: tokio::sync::Mutex<()>,
+    /// Another call has come since the last of those requests.
+    pub is_wanted: AtomicBool,
     pub entries: Mutex<Vec<HostEntry>>,
-    idle: Mutex<Option<Idle>>,
+    idle: Mutex<Option<Box<Idle>>>,
     /// Its last request timed out.
     pub is_silent: AtomicBool,
     /// Shared by the inspections under way, so that only the last of them logs out.
     pub inspections: Arc<()>,
 
     pub listener: Mutex<Weak<Listener>>,
-    /// How a read last got through. Clearing it closes the event stream until another does.
-    pub listen_with: watch::Sender<Option<Arc<BmcAccess>>>,
+    way_in: Mutex<WayIn>,
     pub has_no_stream: AtomicBool,
     /// Until when it asked not to be read. Power events wait for that.
     pub away_until: Mutex<Instant>,
@@ -86,9 +84,16 @@ pub struct Listener {
     pub _task: AbortOnDropHandle<()>,
 }
 
+/// How a read last got through. Clearing it closes the event stream until another does.
+enum WayIn {
+    /// A channel takes more memory than the rest of a `Bmc`, and a host with no lease has no listener.
+    Unwatched(Option<Arc<BmcAccess>>),
+    Watched(watch::Sender<Option<Arc<BmcAccess>>>),
+}
+
 struct Idle {
     connection: Connection,
-    _slot: PoolSlot,
+    _slot: Option<PoolSlot>,
     _expiry: AbortOnDropHandle<()>,
 }
 
@@ -98,12 +103,14 @@ impl Bmc {
             origin,
             state: Arc::default(),
             read_queue: Arc::default(),
+            walk_queue: tokio::sync::Mutex::default(),
+            is_wanted: AtomicBool::default(),
             entries: Mutex::new(Vec::with_capacity(1)),
             idle: Mutex::default(),
             is_silent: AtomicBool::default(),
             inspections: Arc::default(),
             listener: Mutex::default(),
-            listen_with: watch::Sender::default(),
+            way_in: Mutex::new(WayIn::Unwatched(None)),
             has_no_stream: AtomicBool::default(),
             away_until: Mutex::new(Instant::now()),
         }
@@ -156,8 +163,30 @@ impl Bmc {
         self.with_entry(host, |entry| entry.system.clone()).flatten()
     }
 
-    pub fn stop_listening(&self) {
-        self.listen_with.send_if_modified(|access| access.take().is_some());
+    pub fn may_listen_with(&self, access: &Arc<BmcAccess>) {
+        self.change_way_in(|now| now.is_none() && now.replace(access.clone()).is_none());
+    }
+
+    /// Returns whether there was a way in.
+    pub fn stop_listening(&self) -> bool {
+        self.change_way_in(|access| access.take().is_some())
+    }
+
+    fn change_way_in(&self, change: impl FnOnce(&mut Option<Arc<BmcAccess>>) -> bool) -> bool {
+        match &mut *self.way_in.lock() {
+            WayIn::Unwatched(access) => change(access),
+            WayIn::Watched(sender) => sender.send_if_modified(change),
+        }
+    }
+
+    pub fn watch_way_in(&self) -> watch::Receiver<Option<Arc<BmcAccess>>> {
+        let mut way_in = self.way_in.lock();
+        let (sender, receiver) = match &mut *way_in {
+            WayIn::Watched(sender) => return sender.subscribe(),
+            WayIn::Unwatched(access) => watch::channel(access.take()),
+        };
+        *way_in = WayIn::Watched(sender);
+        receiver
     }
 
     pub fn has_idle_connection(&self) -> bool {
@@ -168,14 +197,13 @@ impl Bmc {
         self.idle.lock().take().map(|idle| idle.connection)
     }
 
-    /// Keeps the connection for the next call if the budget allows, and closes it otherwise.
-    pub fn keep(self: &Arc<Self>, connection: Connection, budget: &Pool) {
-        let Some(slot) = budget.try_take() else { return };
+    /// Keeps the connection for the next call, if that comes soon.
+    pub fn keep(self: &Arc<Self>, connection: Connection, slot: Option<PoolSlot>) {
         let bmc = Arc::downgrade(self);
         let expiry = tokio::spawn(async move {
             tokio::time::sleep(BUSY_TIME).await;
             bmc.upgrade().and_then(|bmc| bmc.take_idle_connection());
         });
-        *self.idle.lock() = Some(Idle { connection, _slot: slot, _expiry: AbortOnDropHandle::new(expiry) });
+        *self.idle.lock() = Some(Box::new(Idle { connection, _slot: slot, _expiry: AbortOnDropHandle::new(expiry) }));
     }
 }

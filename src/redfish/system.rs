@@ -53,10 +53,9 @@ pub async fn read_within(exchange: &mut Exchange, host: &Host) -> Result<Reading
     exchange.bmc.with_entry(host, |entry| entry.system = Some(system));
     check_sole_claim(&exchange.bmc, host)?;
     if exchange.transport.access.events {
-        let access = &exchange.transport.access;
-        exchange.bmc.listen_with.send_if_modified(|now| now.is_none() && now.replace(access.clone()).is_none());
+        exchange.bmc.may_listen_with(&exchange.transport.access);
     }
-    Ok(Reading { power, identity: document.identity(), graceful: offered, health: None })
+    Ok(Reading { power, identity: document.identity(), graceful: offered, health: document.health() })
 }
 
 /// Two entries for one system are both refused: after a restart, nothing would say which of them came first.

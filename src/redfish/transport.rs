@@ -169,9 +169,16 @@ impl Transport {
     }
 
     pub fn problem_in(&self, body: &[u8], credential: &Credential) -> Problem {
-        let password = self.access.password.as_ref().map(|password| password.current()).unwrap_or_default();
-        let in_json = serde_json::Value::from(password.expose_secret()).to_string();
-        Problem::parse(body, &[credential.secret(), password.expose_secret(), &in_json[1..in_json.len() - 1]])
+        let passwords = [&self.access.password, &self.access.previous_password]
+            .map(|password| password.as_ref().map(|password| password.current()).unwrap_or_default());
+        let in_json =
+            passwords.each_ref().map(|password| serde_json::Value::from(password.expose_secret()).to_string());
+        let mut secrets = vec![credential.secret()];
+        secrets.extend(passwords.iter().map(|password| password.expose_secret()));
+        secrets.extend(in_json.iter().map(|quoted| &quoted[1..quoted.len() - 1]));
+        // One password is often the start of the next.
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        Problem::parse(body, &secrets)
     }
 
     /// Follows redirects, and returns the last path with a response whose body is still to be read.

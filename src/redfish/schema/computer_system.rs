@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use super::{Few, Text, lenient};
-use crate::host::{Identity, PowerState};
+use super::{Few, Status, Text, lenient};
+use crate::host::{Health, Identity, PowerState};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -20,6 +20,19 @@ pub struct ComputerSystem {
     uuid: Text,
     #[serde(deserialize_with = "lenient")]
     actions: Actions,
+    #[serde(deserialize_with = "lenient")]
+    status: Status,
+    #[serde(deserialize_with = "lenient")]
+    processor_summary: Summary,
+    #[serde(deserialize_with = "lenient")]
+    memory_summary: Summary,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Summary {
+    #[serde(deserialize_with = "lenient")]
+    status: Status,
 }
 
 #[derive(Default, Deserialize)]
@@ -64,6 +77,12 @@ impl ComputerSystem {
             Some(state) if state.eq_ignore_ascii_case("Paused") => PowerState::Paused,
             _ => PowerState::Unsettled,
         }
+    }
+
+    /// The summaries count too, since some firmware has no rollup for the whole.
+    pub fn health(&self) -> Option<Health> {
+        let all = [&self.status, &self.processor_summary.status, &self.memory_summary.status];
+        all.into_iter().filter_map(Status::worst).max()
     }
 
     pub fn identity(&self) -> Identity {

@@ -6,7 +6,9 @@ mod computer_system;
 mod event_service;
 mod lenient;
 mod message;
+mod resource;
 mod service_root;
+mod status;
 mod task;
 
 use serde::Deserialize;
@@ -18,7 +20,9 @@ pub use event_service::EventService;
 pub use lenient::parse;
 use lenient::{Few, Text, lenient};
 pub use message::{Cause, Problem};
+pub use resource::{Resource, shortened};
 pub use service_root::ServiceRoot;
+pub use status::{Status, health_named};
 pub use task::Task;
 
 /// A reference to a resource. Every resource is also a link to itself.

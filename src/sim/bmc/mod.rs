@@ -2,6 +2,7 @@
 
 mod certificate;
 mod family;
+mod hardware;
 mod message;
 mod options;
 mod server;
@@ -16,6 +17,7 @@ use tokio::time::Instant;
 
 pub use certificate::Certificate;
 pub use family::Family;
+pub use hardware::{Hardware, Health, Part};
 pub use message::{Reply, Request};
 pub use options::{Options, Quirk};
 pub use server::Rack;
@@ -127,6 +129,32 @@ impl Bmc {
     /// As if the BMC's cable now led to another machine.
     pub fn set_serial(&self, serial: &str) {
         self.service.state().serial = serial.into();
+    }
+
+    /// Until this is called, the BMC lists no parts.
+    pub fn set_hardware(&self, hardware: Hardware) {
+        self.service.state().fittings.hardware = Some(hardware);
+    }
+
+    /// The system's health while no part is failing.
+    pub fn set_health(&self, health: Health) {
+        self.service.state().fittings.health = Some(health);
+    }
+
+    pub fn remove(&self, part: Part) {
+        self.service.state().fittings.removed.push(part);
+    }
+
+    /// Makes the part and the system critical. A disk also predicts its failure.
+    pub fn fail(&self, part: Part) {
+        self.service.state().fittings.failing.push(part);
+    }
+
+    /// Undoes `remove` and `fail`.
+    pub fn repair(&self, part: Part) {
+        let fittings = &mut self.service.state().fittings;
+        fittings.removed.retain(|removed| *removed != part);
+        fittings.failing.retain(|failing| *failing != part);
     }
 
     pub fn set_power_delay(&self, delay: Duration) {

@@ -18,6 +18,7 @@ use uuid::Uuid;
 use super::{
     Moment, Options, Power, Quirk, Reply, Request, Reset,
     family::{Firmware, ROOT},
+    hardware::View,
     server::Availability,
     state::{Session, State},
 };
@@ -165,7 +166,18 @@ impl Service {
 
     fn document(&self, path: &str) -> Option<Reply> {
         let (firmware, state) = (self.firmware(), self.state());
-        let mut text = firmware.documents.get(path)?.clone();
+        let (system, is_off) = (&firmware.hosts[0].path, state.machines[0].power == Power::Off);
+        let parts = View { fittings: &state.fittings, system, serial: &state.serial, is_off };
+        let Some(mut text) = firmware.documents.get(path).cloned() else {
+            return parts.document(path).map(|document| Reply::new(200, document.to_string()));
+        };
+        if path == system
+            && let Some(patch) = parts.system_patch()
+        {
+            let mut document: Value = serde_json::from_str(&text).ok()?;
+            json_patch::merge(&mut document, &patch);
+            text = document.to_string();
+        }
         let host = firmware.hosts.iter().position(|host| path.starts_with(&host.path));
         let is_off = state.machines[host.unwrap_or(0)].power == Power::Off;
         if state.has(Quirk::BaseboardNeedsPower) && is_off && host.is_none() && text.contains("{power}") {

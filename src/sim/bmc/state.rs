@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use tokio::sync::mpsc;
 
-use super::{Counts, Moment, Options, Power, Quirk, Reply, Request, Reset};
+use super::{Counts, Moment, Options, Power, Quirk, Reply, Request, Reset, hardware::Fittings};
 
 /// One event over several lines and between comments, with most optional fields left out.
 const POWER_EVENT: &str = ": ping\r\nid: 1\r\ndata: {\"Events\": [\r\n: ping\r\n\
@@ -22,6 +22,8 @@ pub struct State {
     pub quirks: Vec<Quirk>,
     /// In the order of the firmware's hosts.
     pub machines: Vec<Machine>,
+    /// Of the first host.
+    pub fittings: Fittings,
     pub sessions: Vec<Session>,
     pub streams: Vec<mpsc::Sender<Bytes>>,
     pub resets: Vec<Reset>,
@@ -52,6 +54,7 @@ impl State {
             power_delay: options.power_delay,
             quirks: options.quirks.clone(),
             machines: vec![machine; options.family.firmware().hosts.len()],
+            fittings: Fittings::default(),
             sessions: Vec::new(),
             streams: Vec::new(),
             resets: Vec::new(),
