@@ -94,12 +94,11 @@ impl Reason {
             BmcUnreachable | AapUnreachable => Rules { transient: true, persists_while_pending: true, ..rules },
             BmcAuthFailed | BmcUntrusted | BmcUnsupported | IdentityMismatch | AapAuthFailed | TemplateNotFound
             | TemplateUnusable | TemplateFailed | PoweringOn | PoweringOff | PowerTimeout | PowerFlapping
-            | Restarting | Queued | Held | TooManyLaunches | Expired => Rules { persists_while_pending: true, ..rules },
+            | Restarting | Queued | Held | TooManyLaunches => Rules { persists_while_pending: true, ..rules },
             Ready | NotAuthoritative | FinalizerFailed | Preflight | AapNotConfigured | InvalidSpec | Provisioning
             | LaunchUnconfirmed | CancelIgnored | Deprovisioning | Releasing | Allocating | NoFreeHost
-            | RequestIgnored | HostMaintenance | AapBacklog | Locked | QuotaExceeded | Expiring | InvalidDeadline => {
-                rules
-            }
+            | RequestIgnored | HostMaintenance | AapBacklog | Locked | Expired | QuotaExceeded | Expiring
+            | InvalidDeadline => rules,
         }
     }
 }

@@ -4,7 +4,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{ConditionType, Request, Status, versioned};
-use crate::host::{PowerMemory, is_default};
+use crate::{
+    activity::Cause,
+    host::{PowerMemory, is_default},
+};
 
 /// Stored as one flat object. Statuses are compared as text, so a change in the order of fields rewrites every lease.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -19,6 +22,8 @@ pub struct Operation {
     pub requests: RequestMemory,
     #[serde(flatten)]
     pub expiry: ExpiryMemory,
+    #[serde(flatten)]
+    pub causes: CauseMemory,
 }
 
 /// Whose lease it is, and what is known of its host.
@@ -52,6 +57,9 @@ pub struct ClaimMemory {
     /// The lease has been seen without a `hostType`.
     #[serde(skip_serializing_if = "is_default")]
     pub untyped: bool,
+    /// A digest of the `status.hardware.nics` that we wrote.
+    #[serde(skip_serializing_if = "is_default")]
+    pub nics: String,
 }
 
 /// What the job history does not say.
@@ -111,9 +119,11 @@ pub struct ExpiryMemory {
     /// The last good deadline.
     #[serde(skip_serializing_if = "is_default")]
     pub deadline: Option<Timestamp>,
-    /// A deadline that lay beyond `expiry.max` when we first read it. Time does not make it good.
+    /// The lease was new under `expiry.default` or `expiry.max`, and has yet to get its deadline.
     #[serde(skip_serializing_if = "is_default")]
-    pub refused_deadline: Option<Timestamp>,
+    pub deadline_owed: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub refused_deadline: Option<RefusedDeadline>,
     /// The deadline that has had its warning.
     #[serde(skip_serializing_if = "is_default")]
     pub warned_of: Option<Timestamp>,
@@ -126,6 +136,27 @@ pub struct ExpiryMemory {
     /// Expiry switched the host off, and it has not been switched on again.
     #[serde(skip_serializing_if = "is_default")]
     pub switched_off: bool,
+    /// The grace period is over, so the lease's deletion is ours.
+    #[serde(skip_serializing_if = "is_default")]
+    pub grace_over: bool,
+}
+
+/// A deadline that lay beyond `expiry.max` when we first read it. Time alone does not make it good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RefusedDeadline {
+    pub deadline: Timestamp,
+    pub read_at: Timestamp,
+}
+
+/// Why the latest job and the present power change were begun, where the lease alone does not tell.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CauseMemory {
+    #[serde(rename = "jobCause", skip_serializing_if = "is_default")]
+    pub job: Option<Cause>,
+    #[serde(rename = "powerCause", skip_serializing_if = "is_default")]
+    pub power: Option<Cause>,
 }
 
 impl RequestMemory {

@@ -75,6 +75,11 @@ impl Action {
         if lease.is_deleted() {
             trim_for_wipe(lease, &mut document);
         }
+        if lease.is_host_wipe() {
+            // Playbooks expect names that Kubernetes would take.
+            document["metadata"]["namespace"] = "hostleased".into();
+            document["metadata"]["name"] = format!("wipe-{}", lease.meta.uid).into();
+        }
         document["spec"]["externalHostID"] = host_id.into();
         document["spec"]["templateID"] = template_id.into();
         document
@@ -104,6 +109,8 @@ pub struct Probes {
     pub check_template: Option<(CheckKey, String)>,
     pub poll: Option<u64>,
     pub searches: Vec<Search>,
+    /// The uid of a lease that is gone, whose jobs may still be running.
+    pub jobs_left_by: Option<(CheckKey, String)>,
     pub admission: Option<AdmissionRequest>,
 }
 
@@ -127,6 +134,8 @@ pub enum Fact {
     Erased(String),
     /// For the history.
     Activity(Activity),
+    /// What the commit's action is for. A reset goes into the history once it has been sent.
+    Acting(Activity),
     Drifted,
     RetryRequested,
 }

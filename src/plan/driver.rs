@@ -9,7 +9,7 @@ use super::{
     decision::{Action, Decision, Fact, Input, Probes, Write},
     fleet::HostBinding,
     lease,
-    observations::{Backoff, Observation, Observations},
+    observations::{Backoff, CheckKey, Observation, Observations},
     schedule::Schedule,
 };
 use crate::{config::Policy, lease::Lease};
@@ -161,6 +161,9 @@ impl Driver {
         self.failures = 0;
         if !commit.is_only_a_status() || commit.has_action() {
             self.seen.write_failures = None;
+        }
+        if let Some(Write::Nics(macs)) = commit.writes.last() {
+            self.seen.nics_written = Some(CheckKey::of(macs));
         }
         if commit.facts.contains(&Fact::RetryRequested) {
             self.observe(Observation::Recheck, backoff);

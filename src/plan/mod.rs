@@ -21,5 +21,5 @@ pub use decision::{Action, Fact, Probes, Search, Write};
 pub use driver::{AfterCommit, Commit, CommitError, Driver, Step, WriteError};
 pub use fleet::*;
 pub use host::*;
-pub use lease::{Ownership, Previous, has_request_under_way, objection, ownership, retry_delay};
+pub use lease::{MAX_CLOCK_SKEW, Ownership, Previous, has_request_under_way, objection, ownership, retry_delay};
 pub use observations::{Backoff, CheckKey, Observation};

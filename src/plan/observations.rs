@@ -1,17 +1,18 @@
 //! What a lease's driver has seen since it started. A crash loses all of it, and must lose nothing else.
 
 use std::{
+    fmt,
     hash::{Hash, Hasher},
     time::Duration,
 };
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Action, Admission, AdmissionRequest, Work, schedule::later};
 use crate::{
     config::RetryPolicy,
     fault::{Delivery, Fault, Reason},
-    host::Reading,
+    host::{PowerState, Reading},
     job::{JobReport, Launched, Template},
     lease::JobType,
 };
@@ -28,6 +29,12 @@ const MAX_SEARCHES: usize = 8;
 /// A digest of what a check was made for. Its result counts only while that stays the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct CheckKey(u64);
+
+impl fmt::LowerHex for CheckKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::LowerHex::fmt(&self.0, f)
+    }
+}
 
 impl CheckKey {
     pub fn of(subject: impl Hash) -> Self {
@@ -54,12 +61,18 @@ pub enum Observation {
         begun: Timestamp,
         jobs: Vec<JobReport>,
     },
+    /// The jobs that a lease which is gone has left running.
+    JobsLeft(CheckKey, Result<Vec<u64>, Fault>),
     /// Polling or searching failed.
     JobsUnavailable(Fault),
     Launched(Delivery<Launched>),
     Canceled(Delivery),
     Reset(Delivery),
     Admission(Option<(AdmissionRequest, Admission)>),
+    /// The wall clock has moved by more than the time that has passed.
+    ClockJumped,
+    /// How far the API server's clock is ahead of ours, if they differ by too much to trust either.
+    ClockSkew(Option<SignedDuration>),
     /// Settings or a secret changed, or a person asked: whatever failed is due again.
     Recheck,
 }
@@ -132,6 +145,13 @@ pub struct Observations {
     /// When the read that is in flight began.
     pub read_begun: Option<Timestamp>,
     pub unsettled_since: Option<Timestamp>,
+    /// Every reading since then has shown the host off, and the clock has not jumped.
+    pub off_since: Option<Timestamp>,
+    pub clock_jumped_at: Option<Timestamp>,
+    pub clock_skew: Option<SignedDuration>,
+    pub jobs_left: Option<Box<Check<Vec<u64>>>>,
+    /// The NICs that this process last wrote, which a CRD may have dropped.
+    pub nics_written: Option<CheckKey>,
     pub template: Option<Check<Template>>,
     pub job: Option<SeenJob>,
     pub searches: Vec<SearchResult>,
@@ -207,6 +227,8 @@ impl Observations {
                 self.read_begun = None;
                 let unsettled = result.as_ref().is_ok_and(|reading| !reading.power.is_settled());
                 self.unsettled_since = unsettled.then(|| self.unsettled_since.unwrap_or(now));
+                let off = result.as_ref().is_ok_and(|reading| reading.power == PowerState::Off);
+                self.off_since = off.then(|| self.off_since.unwrap_or(now));
                 backoff.check(&mut self.bmc, key, result);
             }
             Observation::BmcEvent => self.bmc_event = true,
@@ -252,6 +274,15 @@ impl Observations {
                 }
                 self.admission = admission;
             }
+            Observation::JobsLeft(key, result) => {
+                let mut check = self.jobs_left.take().map(|check| *check);
+                backoff.check(&mut check, key, result);
+                self.jobs_left = check.map(Box::new);
+            }
+            Observation::ClockJumped => {
+                (self.clock_jumped_at, self.off_since, self.bmc_event) = (Some(now), None, true)
+            }
+            Observation::ClockSkew(skew) => self.clock_skew = skew,
             Observation::Recheck => self.recheck(now),
         }
     }

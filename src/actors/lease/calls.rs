@@ -6,10 +6,10 @@ use tokio::{sync::watch::Receiver, time::Instant};
 
 use crate::{
     aap::TOKEN_VARIABLE,
+    activity::{Activity, Cause},
     actors::{
         context::LeaderContext,
         messages::{HostRead, LeaseInput, Mailbox, Sighted},
-        services::Services,
     },
     config::Host,
     fault::{Delivery, Fault, Permit},
@@ -43,18 +43,27 @@ pub async fn read(
 /// It holds for as long as nothing that the action was `decided` on has changed.
 pub fn permit(leader: &LeaderContext, inputs: Receiver<LeaseInput>, input: &LeaseInput, decided: Instant) -> Permit {
     let (leadership, generation) = (leader.leadership.clone(), input.lease.meta.generation);
-    let entry = input.binding.entry.clone();
+    let (entry, deadline) = (input.binding.entry.clone(), input.lease.asked_deadline());
+    let (locked, withdrawal) = (input.lease.is_locked(), input.binding.withdrawal);
     Arc::new(move || {
         let dismissed = inputs.has_changed().is_err();
         let LeaseInput { lease, binding, policy, .. } = &*inputs.borrow();
-        let unchanged = lease.meta.generation == generation && binding.entry == entry;
+        let unchanged = (lease.meta.generation, lease.asked_deadline(), lease.is_locked())
+            == (generation, deadline, locked)
+            && (&binding.entry, binding.withdrawal) == (&entry, withdrawal);
         let stopped = dismissed || policy.paused || lease.is_paused();
         decided.elapsed() < PERMIT_TIME && leadership.holds() && unchanged && !stopped
     })
 }
 
-pub async fn send(services: Rc<Services>, input: LeaseInput, action: Action, permit: Permit) -> Observation {
-    let (lease, entry) = (&input.lease, input.binding.entry.as_ref());
+pub async fn send(
+    leader: Rc<LeaderContext>,
+    input: LeaseInput,
+    action: Action,
+    purpose: Option<Activity>,
+    permit: Permit,
+) -> Observation {
+    let (services, lease, entry) = (&leader.services, &input.lease, input.binding.entry.as_ref());
     let observation = match (&action, services.aap(), entry) {
         (Action::Launch { template, token, host_id, template_id, .. }, Ok(aap), _) => {
             let mut variables = lease.kind.launch_variables(Action::payload(lease, host_id, template_id));
@@ -77,10 +86,17 @@ pub async fn send(services: Rc<Services>, input: LeaseInput, action: Action, per
         Action::Cancel { job, cause } => ("cancel", format!("The cancel of job {job} ({cause})")),
         Action::Reset { kind, .. } => ("reset", format!("The reset {kind}")),
     };
+    let cause = purpose.map(|purpose| purpose.cause);
     match &observation {
-        Observation::Launched(delivery) => log(&input, &what, delivery, |launched| Some(launched.job.id)),
-        Observation::Canceled(delivery) | Observation::Reset(delivery) => log(&input, &what, delivery, |()| None),
+        Observation::Launched(delivery) => log(&input, &what, cause, delivery, |launched| Some(launched.job.id)),
+        Observation::Canceled(delivery) | Observation::Reset(delivery) => {
+            log(&input, &what, cause, delivery, |()| None)
+        }
         _ => {}
+    }
+    if let (Observation::Reset(Delivery::Accepted(()) | Delivery::Unknown(_)), Some(purpose)) = (&observation, purpose)
+    {
+        leader.history.record(&input.binding.host_id, Some(lease), purpose);
     }
     if !observation.is_unsent() {
         services.metrics.action(metric);
@@ -88,13 +104,14 @@ pub async fn send(services: Rc<Services>, input: LeaseInput, action: Action, per
     observation
 }
 
-fn log<T>(input: &LeaseInput, what: &str, delivery: &Delivery<T>, job: fn(&T) -> Option<u64>) {
-    let (lease, host) = (&input.lease.key, sanitize(&input.binding.host_id));
+fn log<T>(input: &LeaseInput, what: &str, cause: Option<Cause>, delivery: &Delivery<T>, job: fn(&T) -> Option<u64>) {
+    let (lease, host, cause) = (&input.lease.key, sanitize(&input.binding.host_id), cause.map(tracing::field::display));
+    let warn = |how: &str, fault: &Fault| tracing::warn!(%lease, %host, cause, reason = %fault.reason, "{what} {how}: {fault}");
     match delivery {
-        Delivery::Accepted(reply) => tracing::info!(%lease, %host, job = job(reply), "{what} was accepted."),
-        Delivery::Refused(fault) => log_fault(input, &format!("{what} had no effect"), fault),
-        Delivery::Unknown(fault) => log_fault(input, &format!("{what} may or may not have arrived"), fault),
-        Delivery::Unsent => tracing::info!(%lease, %host, "{what} was held back, to be decided again."),
+        Delivery::Accepted(reply) => tracing::info!(%lease, %host, cause, job = job(reply), "{what} was accepted."),
+        Delivery::Refused(fault) => warn("had no effect", fault),
+        Delivery::Unknown(fault) => warn("may or may not have arrived", fault),
+        Delivery::Unsent => tracing::info!(%lease, %host, cause, "{what} was held back, to be decided again."),
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod calls;
 
-use std::rc::Rc;
+use std::{rc::Rc, time::Duration};
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler};
 use futures::{StreamExt, stream::BoxStream};
@@ -21,10 +21,11 @@ use super::{
     write_limiter::{Priority, WritePermit},
 };
 use crate::{
+    activity::Activity,
     fault::{Fault, Reason},
     plan::{
         Action, Admission, AdmissionRequest, AfterCommit, Backoff, CheckKey, Commit, CommitError, Driver, Fact,
-        Observation, Previous, Probes, Step, WriteError,
+        MAX_CLOCK_SKEW, Observation, Previous, Probes, Step, WriteError,
     },
     retry,
     telemetry::Service,
@@ -32,6 +33,9 @@ use crate::{
 };
 
 type Ctx = Context<LeaseActor>;
+
+/// More than a busy machine puts between reading one clock and the other.
+const CLOCK_JUMP: Duration = Duration::from_secs(5);
 
 pub struct LeaseActor {
     leader: Rc<LeaderContext>,
@@ -58,6 +62,8 @@ struct Notes {
     last_read: Option<Result<(), Reason>>,
     last_template: Option<Result<(), Reason>>,
     in_flight: Option<TaskTrackerToken>,
+    /// The time of the last decision, by both clocks.
+    last_step: Option<(Timestamp, Instant)>,
 }
 
 /// All that the actor is waiting for. Dropping one cancels it.
@@ -73,6 +79,7 @@ struct Pending {
     read: Option<ScopedFuture>,
     power_event: Option<ScopedFuture>,
     template: Option<(CheckKey, ScopedFuture)>,
+    jobs_left: Option<ScopedFuture>,
 }
 
 impl Actor for LeaseActor {
@@ -135,9 +142,9 @@ impl LeaseActor {
         if self.pending.commit.is_some() || !self.take_input() {
             return;
         }
+        let now = self.read_clock();
         let LeaseInput { lease, binding, policy, .. } = &self.input;
-        let Step { probes, wake, commit, facts } =
-            self.driver.step(lease, binding, policy, self.leader.services.now(), fastrand::u64(..));
+        let Step { probes, wake, commit, facts } = self.driver.step(lease, binding, policy, now, fastrand::u64(..));
         if !self.driver.is_acting() {
             // A lease that cannot write must not hold a place that another could use.
             self.ask(probes.admission.filter(|_| self.pending.pause.is_none()));
@@ -153,6 +160,20 @@ impl LeaseActor {
         let owes_a_write =
             self.pending.commit.is_some() || matches!(self.pending.write_permit, Some((Priority::Begun, _)));
         self.notes.in_flight = (self.driver.is_acting() || owes_a_write).then(|| self.leader.in_flight());
+    }
+
+    /// Tells the driver how far the time can be trusted.
+    fn read_clock(&mut self) -> Timestamp {
+        let (now, instant) = (self.leader.services.now(), Instant::now());
+        if let Some((then, earlier)) = self.notes.last_step.replace((now, instant))
+            && (now.duration_since(then).as_secs_f64() - (instant - earlier).as_secs_f64()).abs()
+                > CLOCK_JUMP.as_secs_f64()
+        {
+            self.note(Observation::ClockJumped);
+        }
+        let skew = self.leader.services.store.server_time().map(|theirs| theirs.duration_since(now));
+        self.note(Observation::ClockSkew(skew.filter(|skew| skew.unsigned_abs() > MAX_CLOCK_SKEW)));
+        now
     }
 
     /// Returns false once the supervisor has dismissed this actor.
@@ -223,7 +244,7 @@ impl LeaseActor {
                     self.leader.record_event(lease, Reason::Deprovisioning, message, false);
                 }
                 Fact::Activity(activity) => self.leader.history.record(&binding.host_id, Some(lease), *activity),
-                Fact::Drifted | Fact::RetryRequested => {}
+                Fact::Acting(_) | Fact::Drifted | Fact::RetryRequested => {}
             }
         }
         self.notes.told = facts;
@@ -290,10 +311,11 @@ impl LeaseActor {
                 if facts.contains(&Fact::Drifted) {
                     services.metrics.drift();
                 }
+                let purpose = facts.iter().find_map(|fact| if let Fact::Acting(it) = fact { Some(*it) } else { None });
                 self.notes.told.clear();
                 self.tell(facts);
                 self.pending.action =
-                    action.map(|action| self.act(action, decided, context)).or(self.pending.action.take());
+                    action.map(|action| self.act(action, purpose, decided, context)).or(self.pending.action.take());
             }
             AfterCommit::DecideAgain => {}
             AfterCommit::Pause { failures, error } => {
@@ -306,9 +328,9 @@ impl LeaseActor {
         }
     }
 
-    fn act(&self, action: Action, decided: Instant, context: &mut Ctx) -> ScopedFuture {
+    fn act(&self, action: Action, purpose: Option<Activity>, decided: Instant, context: &mut Ctx) -> ScopedFuture {
         let permit = calls::permit(&self.leader, self.inputs.clone(), &self.input, decided);
-        let sending = calls::send(self.leader.services.clone(), self.input.clone(), action, permit);
+        let sending = calls::send(self.leader.clone(), self.input.clone(), action, purpose, permit);
         ScopedFuture::new(context, self, sending, |actor, observation, context| {
             actor.pending.action = None;
             if !observation.is_unsent() {
@@ -331,6 +353,9 @@ impl LeaseActor {
             && self.pending.template.as_ref().is_none_or(|(checking, _)| *checking != key)
         {
             self.check_template(key, name, context);
+        }
+        if let Some((key, uid)) = probes.jobs_left_by.filter(|_| self.pending.jobs_left.is_none()) {
+            self.find_jobs_left(key, uid, context);
         }
         match &self.input.binding.entry {
             Some(host)
@@ -368,6 +393,15 @@ impl LeaseActor {
                     actor.observe(Observation::BmcEvent, context);
                 }
             }));
+    }
+
+    fn find_jobs_left(&mut self, key: CheckKey, uid: String, context: &mut Ctx) {
+        let services = self.leader.services.clone();
+        let finding = async move { services.call(Service::Aap, "search", services.aap()?.active_jobs_of(&uid)).await };
+        self.pending.jobs_left = Some(ScopedFuture::new(context, self, finding, move |actor, result, context| {
+            actor.pending.jobs_left = None;
+            actor.observe(Observation::JobsLeft(key, result), context);
+        }));
     }
 
     fn check_template(&mut self, key: CheckKey, name: String, context: &mut Ctx) {

@@ -19,7 +19,6 @@ use crate::{
         decision::{Fact, Input},
         fleet::entry_digest,
         observations::{Check, CheckKey, FailureStreak, MAX_READING_AGE, Sample},
-        power::Power,
         schedule::later,
     },
 };
@@ -34,10 +33,10 @@ fn entry(cx: &Input) -> String {
     cx.binding.entry.as_deref().map(|host| entry_digest(&cx.binding.host_id, host)).unwrap_or_default()
 }
 
-/// A new spec, a job or a reset each make earlier readings worthless.
+/// A new spec, a job, a reset or expiry each make earlier readings worthless.
 fn reading_key(cx: &Input, draft: &Draft) -> CheckKey {
     let (job, reset) = (draft.jobs.latest().map(|job| &job.id), cx.seen.reset.as_ref().map(|reset| reset.id));
-    CheckKey::of((cx.lease.meta.generation, entry(cx), job, reset))
+    CheckKey::of((cx.lease.meta.generation, entry(cx), job, reset, draft.expiry.expired))
 }
 
 /// The current reading, made with no reset of ours on the wire. It is renewed every `power.drift_interval`.
@@ -54,6 +53,7 @@ pub fn read<'a>(cx: &Input<'a>, draft: &mut Draft) -> Flow<Sample<'a>> {
         Some(Check { result: Ok(reading), at, .. }) if cx.now <= later(*at, interval + MAX_READING_AGE) => {
             draft.schedule.read_bmc_at(key, later(*at, interval));
             check_identity(cx, draft, reading)?;
+            draft.findings.health = Some(reading.health);
             return Continue(Sample { reading, at: *at, key });
         }
         _ => {
@@ -107,11 +107,12 @@ pub fn await_reading(cx: &Input, draft: &mut Draft) -> StatusUpdate {
     if stored.is_none_or(|state| state.phase == Phase::Ready) {
         draft.findings.power = Some(PowerFinding::Changing);
     }
-    StatusUpdate::Pending(changing_state(cx, power))
+    StatusUpdate::Pending(changing_state(cx, draft))
 }
 
-pub fn changing_state(cx: &Input, power: &Power) -> State {
-    match power.target(cx.wanted_power()).or(power.memory.reset.as_ref().map(|reset| reset.kind.target())) {
+pub fn changing_state(cx: &Input, draft: &Draft) -> State {
+    let power = &draft.power;
+    match power.target(draft.wanted_power(cx)).or(power.memory.reset.as_ref().map(|reset| reset.kind.target())) {
         _ if power.memory.restart.is_some() => State::working(Reason::Restarting, "Restarting the host."),
         Some(PowerState::Off) => State::working(Reason::PoweringOff, "Powering the host off."),
         _ => State::working(Reason::PoweringOn, "Powering the host on."),

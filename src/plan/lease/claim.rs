@@ -5,9 +5,11 @@ use std::ops::ControlFlow::{Break, Continue};
 use super::{
     draft::{Draft, StoredMemory},
     outcome::{Flow, Outcome, State, StatusUpdate, report},
+    withdrawal,
 };
 use crate::{
     fault::Reason,
+    host::Withdrawal,
     lease::{Edit, Holder, HostRecord, JobState, JobType, Phase, Request},
     plan::{
         decision::{Input, Write},
@@ -50,8 +52,8 @@ impl UnknownHistory {
                 "An operator must request `adopt` to keep the host as it is, or set a templateID and request `reprovision`."
             }
             Self::DirtyFromAnother => {
-                "An operator must request `adopt` to keep it, request `reprovision` to overwrite it, or wipe the host \
-                 and run `hostleased clear`."
+                "An operator must request `adopt` to keep it, request `reprovision` to overwrite it, or run \
+                 `hostleased wipe`."
             }
             _ => "An operator must request `adopt` to keep the host as it is, or `reprovision` to image it again.",
         };
@@ -63,8 +65,17 @@ impl UnknownHistory {
 pub fn step(cx: &Input, draft: &mut Draft) -> Flow {
     let spec = &cx.lease.spec;
     draft.claim.wrong_machine |= cx.binding.alias.is_some() && cx.record().is_some();
-    obstacle(cx).map_or(Continue(()), report)?;
+    let newcomer = draft.is_newcomer(cx);
+    // Naming another host is no way to keep this one past its deadline.
+    let stands = |state: &State| !(draft.expiry.expired && state.reason == Reason::HostChanged);
+    obstacle(cx, newcomer).filter(stands).map_or(Continue(()), report)?;
     require_known_history(cx, draft)?;
+    if newcomer && cx.binding.withdrawal.is_some() {
+        return report(withdrawal::unavailable(cx));
+    }
+    if let Some(message) = cx.binding.quota_exceeded.as_ref().filter(|_| newcomer) {
+        return report(State::failed(Reason::QuotaExceeded, message));
+    }
     let mut record = record_for_us(cx);
     if draft.requests.pending() == Some(Request::Adopt) && spec.has_template() {
         record.dirty = Some(spec.template_id.clone());
@@ -78,18 +89,20 @@ pub fn step(cx: &Input, draft: &mut Draft) -> Flow {
     if draft.jobs.latest().is_some_and(|job| !job.is_intent() && job.config_version == cx.version()) {
         cx.version().clone_into(&mut draft.claim.accepted_version);
     }
-    draft.power.note_trigger(spec.restart_trigger, cx.wanted_power());
+    draft.power.note_trigger(spec.restart_trigger, draft.wanted_power(cx));
     Continue(())
 }
 
 /// Why the lease cannot have the host that it names.
-pub fn obstacle(cx: &Input) -> Option<State> {
+pub fn obstacle(cx: &Input, newcomer: bool) -> Option<State> {
     let (binding, host) = (cx.binding, sanitize(&cx.binding.host_id));
     if binding.entry.is_none() {
         let message = format!(
             "The host \"{host}\" is not in the host list. Correct externalHostID, or have an operator add the host."
         );
         Some(State::stalled(Reason::UnknownHost, message))
+    } else if newcomer && binding.withdrawal == Some(Withdrawal::Maintenance) {
+        Some(withdrawal::unavailable(cx))
     } else if let Some(state) = unreadable_record(cx).or_else(|| alias_conflict(cx)) {
         Some(state)
     } else if binding.claim == Claim::HeldByOther {

@@ -3,8 +3,8 @@
 use super::{jobs::Jobs, outcome::State, previous::Previous};
 use crate::{
     fault::Reason,
-    host::PowerState,
-    lease::{ClaimMemory, ExpiryMemory, HostRecord, JobState, JobType, Operation, Request, RequestMemory},
+    host::{Health, PowerState, Withdrawal},
+    lease::{CauseMemory, ClaimMemory, ExpiryMemory, HostRecord, JobState, JobType, Operation, Request, RequestMemory},
     plan::{
         admission::{Limits, stagger_group},
         decision::{Fact, Input},
@@ -29,9 +29,12 @@ pub struct Draft {
     pub power: Power,
     pub requests: RequestMemory,
     pub expiry: ExpiryMemory,
+    pub causes: CauseMemory,
     pub findings: Findings,
     pub schedule: Schedule,
     pub facts: Vec<Fact>,
+    /// Facts that hold only once this decision's status is stored, so that each is told once.
+    pub news: Vec<Fact>,
 }
 
 /// What `render` turns into conditions. `None` leaves a condition as it is.
@@ -42,6 +45,9 @@ pub struct Findings {
     pub power: Option<PowerFinding>,
     /// How to reach what a job has just installed.
     pub access: Option<String>,
+    pub expiry: Option<Expiry>,
+    /// What the BMC says of the host's health. The inner `None` is unknown.
+    pub health: Option<Option<Health>>,
     /// The lease has left one host for another.
     pub moved: bool,
 }
@@ -50,6 +56,15 @@ pub enum Allocation {
     NoFreeHost(String),
     Claiming,
     Done,
+}
+
+/// Where a lease stands against its deadline, and what to tell its tenant.
+pub enum Expiry {
+    NoDeadline,
+    Distant(String),
+    Near(String),
+    Past(String),
+    Invalid(String),
 }
 
 pub enum PowerFinding {
@@ -68,8 +83,9 @@ impl<'a> Input<'a> {
         &self.lease.spec.config_version
     }
 
-    pub(super) fn wanted_power(&self) -> Option<PowerState> {
-        self.lease.spec.powered_on.map(PowerState::from)
+    /// Whether an operator has their hands on the host that the lease holds.
+    pub(super) fn in_maintenance(&self) -> bool {
+        self.binding.withdrawal == Some(Withdrawal::Maintenance) && self.record().is_some()
     }
 
     /// The kind of job that the lease can need.
@@ -96,7 +112,7 @@ impl Draft {
     /// Starts from what is stored, less whatever no longer applies.
     pub fn recall(cx: &Input) -> Self {
         let (lease, status) = (cx.lease, cx.previous().whole());
-        let (stored, Operation { claim, jobs, power, requests, expiry }) = match cx.previous().operation() {
+        let (stored, Operation { claim, jobs, power, requests, expiry, causes }) = match cx.previous().operation() {
             Ok(Some(operation)) => (StoredMemory::Read, operation),
             Ok(None) => (StoredMemory::Absent, Operation::default()),
             Err(_) => (StoredMemory::Unreadable, Operation::default()),
@@ -112,9 +128,11 @@ impl Draft {
             power: Power { memory: power, powered_on: status.powered_on, restart_trigger: status.restart_trigger },
             requests,
             expiry,
+            causes,
             findings: Findings::default(),
             schedule: Schedule::new(cx.now, cx.seen.bmc_event),
             facts: Vec::new(),
+            news: Vec::new(),
         };
         draft.jobs.memory.outcome_unknown |= stored == StoredMemory::Unreadable;
         draft.restamp(cx);
@@ -171,6 +189,17 @@ impl Draft {
             (self.power.memory.reset, self.power.memory.restart, self.claim.known_from_birth) = (None, None, false);
         }
         uid.clone_into(&mut self.claim.lease_uid);
+    }
+
+    /// What expiry has switched off comes back on, even if the spec asks for nothing.
+    pub fn wanted_power(&self, cx: &Input) -> Option<PowerState> {
+        let wanted = cx.lease.spec.powered_on.or(self.expiry.switched_off.then_some(true));
+        if self.expiry.expired { Some(PowerState::Off) } else { wanted.map(PowerState::from) }
+    }
+
+    /// Whether the lease has yet to take its host. One that we take over has it already, even without a record.
+    pub fn is_newcomer(&self, cx: &Input) -> bool {
+        cx.record().is_none() && self.claim.known_from_birth
     }
 
     /// Whether a person chose the host, and no job has run on it for this lease or can be running.

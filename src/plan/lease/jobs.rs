@@ -180,7 +180,23 @@ pub fn await_end(cx: &Input, jobs: &mut Jobs, abandoned: bool, schedule: &mut Sc
         Some(cause) => cancel(cx, &mut jobs.memory, id, cause, schedule)?,
         None => None,
     };
-    Break(Outcome::acting(unless_aap_fails(cx, active_state(cx, jobs), seen.is_some(), schedule), action))
+    let queued = seen.map_or(cx.previous().reason() == Some(Reason::AapBacklog), |seen| {
+        seen.report.progress == JobProgress::Pending
+    });
+    let state =
+        backlog(cx, &job, schedule).filter(|_| queued && cause.is_none()).unwrap_or_else(|| active_state(cx, jobs));
+    Break(Outcome::acting(unless_aap_fails(cx, state, seen.is_some(), schedule), action))
+}
+
+/// The state of a job that has not started, once it has waited for `aap.queue_warning`.
+fn backlog(cx: &Input, job: &Job, schedule: &mut Schedule) -> Option<State> {
+    let due = later(job.launched_at()?, cx.policy.jobs.queue_warning);
+    schedule.wake_at(due);
+    (cx.now >= due).then(|| {
+        let (kind, outcome) = (job.kind, outcome_text(job));
+        let message = format!("AAP has not started the {kind} job. An operator should check its capacity.{outcome}");
+        State::failed(Reason::AapBacklog, message).in_phase(Phase::Progressing)
+    })
 }
 
 /// Ids are unique only within one AAP, so a job that we launched must carry our token. Another controller's has none.

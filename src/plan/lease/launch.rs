@@ -12,6 +12,7 @@ use super::{
     preflight,
 };
 use crate::{
+    activity::{Activity, ActivityKind, Cause, JobActivity},
     config::JobPolicy,
     fault::Reason,
     job::Template,
@@ -35,7 +36,8 @@ pub fn retry_delay(policy: &JobPolicy, attempts: u32) -> Duration {
 
 /// Goes on only when no job of this lease can be running.
 pub fn follow_jobs(cx: &Input, draft: &mut Draft) -> Flow {
-    let Draft { claim, jobs, requests, findings, schedule, facts, .. } = draft;
+    let causes = [JobType::Provision, JobType::Deprovision].map(|kind| job_cause(cx, draft, kind));
+    let Draft { claim, jobs, requests, findings, schedule, news, .. } = draft;
     if jobs.is_active() {
         preflight::check_aap_configured(cx, findings)?;
     }
@@ -43,24 +45,56 @@ pub fn follow_jobs(cx: &Input, draft: &mut Draft) -> Flow {
         if let Some(job) = intent::settle(cx, jobs, schedule)? {
             claim.accepted_version = intent::confirm(cx, jobs, job, requests.pending_job.take().is_some());
             requests.guard_waived = false;
+            news.extend(job_fact(jobs, causes));
         } else {
             intent::withdraw(jobs);
         }
     }
     intent::cancel_duplicates(cx, jobs, schedule)?;
     if jobs.is_active() {
-        if let Ended::Succeeded(receipt) = jobs::await_end(cx, jobs, requests.abandoned, schedule)? {
+        let ended = jobs::await_end(cx, jobs, requests.abandoned, schedule)?;
+        news.extend(job_fact(jobs, causes));
+        if let Ended::Succeeded(receipt) = ended {
             // The failure that a retry was asked for has been taken back.
             requests.pending_job.take_if(|pending| pending.request == Request::Retry);
             if jobs.latest().is_some_and(|job| job.kind == JobType::Provision) {
                 findings.access = receipt.and_then(|receipt| receipt.access());
             } else {
-                facts.extend(receipt.and_then(|receipt| receipt.erased()).map(Fact::Erased));
+                news.extend(receipt.and_then(|receipt| receipt.erased()).map(Fact::Erased));
             }
         }
         intent::cancel_duplicates(cx, jobs, schedule)?;
     }
     Continue(())
+}
+
+fn job_cause(cx: &Input, draft: &Draft, kind: JobType) -> Cause {
+    let same_kind = draft.jobs.latest().is_some_and(|job| job.kind == kind);
+    draft.causes.job.filter(|_| same_kind).unwrap_or(match kind {
+        JobType::Deprovision if cx.lease.is_host_wipe() => Cause::Operator,
+        JobType::Deprovision if draft.expiry.grace_over => Cause::Expiry,
+        JobType::Deprovision => Cause::Deletion,
+        _ => Cause::Spec,
+    })
+}
+
+/// The latest job as it stands, for the history.
+fn job_fact(jobs: &Jobs, [provision, wipe]: [Cause; 2]) -> Option<Fact> {
+    let job = jobs.latest()?;
+    let result = (!job.is_active()).then_some(job.state);
+    let told = JobActivity { id: job.number()?, launched_at: job.launched_at()?, result };
+    let cause = if job.kind == JobType::Deprovision { wipe } else { provision };
+    Some(Fact::Activity(Activity { job: Some(told), ..job_activity(job.kind, cause) }))
+}
+
+fn job_activity(kind: JobType, cause: Cause) -> Activity {
+    Activity::new(if kind == JobType::Deprovision { ActivityKind::Wipe } else { ActivityKind::Provision }, cause)
+}
+
+/// A retry goes on with what has already begun.
+fn is_retry(cx: &Input, draft: &Draft) -> bool {
+    let same_kind = draft.jobs.latest().is_some_and(|job| job.kind == cx.job_type());
+    jobs::stage(cx, draft) == JobStage::Failed || same_kind && draft.requests.pending() == Some(Request::Retry)
 }
 
 /// The state of a lease whose job has failed, unless the next attempt is due.
@@ -92,11 +126,7 @@ pub fn await_admission(cx: &Input, draft: &mut Draft, in_use: bool) -> Flow {
     // A lease that cannot launch must not take a place from one that can.
     claim::write_backoff(cx, &mut draft.schedule)?;
     check_rate(cx, &draft.jobs.memory, &mut draft.schedule)?;
-    // A retry goes on with a disruption that has already begun.
-    let same_kind = draft.jobs.latest().is_some_and(|job| job.kind == cx.job_type());
-    let retrying =
-        jobs::stage(cx, draft) == JobStage::Failed || same_kind && draft.requests.pending() == Some(Request::Retry);
-    match draft.limits(cx).ask(Work::Launch, in_use && !retrying, &mut draft.schedule) {
+    match draft.limits(cx).ask(Work::Launch, in_use && !is_retry(cx, draft), &mut draft.schedule) {
         Admission::Granted => jobs::confirm_failure(cx, &mut draft.jobs, &mut draft.schedule),
         answer => end(not_admitted(cx, answer, jobs::state_before_launch(cx), &draft.schedule)),
     }
@@ -138,7 +168,12 @@ fn check_rate(cx: &Input, memory: &JobMemory, schedule: &mut Schedule) -> Flow {
 }
 
 /// Records the intent, and launches once that is stored.
-pub fn launch(cx: &Input, jobs: &mut Jobs, template: Template, template_id: String) -> Outcome {
+pub fn launch(cx: &Input, draft: &mut Draft, template: Template, template_id: String) -> Outcome {
+    let requested = draft.requests.pending() == Some(Request::Reprovision) && !cx.lease.is_deleted();
+    draft.causes.job = is_retry(cx, draft).then_some(Cause::Retry).or(requested.then_some(Cause::Request));
+    let cause = draft.causes.job.unwrap_or_else(|| job_cause(cx, draft, cx.job_type()));
+    draft.news.push(Fact::Acting(job_activity(cx.job_type(), cause)));
+    let jobs = &mut draft.jobs;
     let (kind, send, config_version) = (cx.job_type(), cx.nonce, cx.version().to_owned());
     let prefix = format!("{}-{kind}-", cx.lease.meta.uid);
     let repeated = jobs.memory.launch.take().filter(|earlier| {

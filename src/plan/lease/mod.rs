@@ -5,10 +5,15 @@
 mod allocate;
 mod bmc;
 mod claim;
+mod deadline;
 mod draft;
+mod grace;
+mod host_wipe;
 mod intent;
 mod jobs;
+mod keep_power;
 mod launch;
+mod nics;
 mod outcome;
 mod ownership;
 mod preflight;
@@ -18,18 +23,20 @@ mod readiness;
 mod render;
 mod requests;
 mod teardown;
+mod withdrawal;
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use self::{
-    draft::{Draft, StoredMemory},
-    outcome::{End, Flow, State, StatusUpdate, report},
-};
 pub use self::{
+    deadline::MAX_CLOCK_SKEW,
     launch::retry_delay,
     ownership::{Ownership, ownership},
     previous::Previous,
     requests::{has_request_under_way, objection},
+};
+use self::{
+    draft::{Draft, StoredMemory},
+    outcome::{End, Flow, State, StatusUpdate, report},
 };
 use super::decision::{Decision, Input, Write};
 use crate::lease::Phase;
@@ -38,6 +45,13 @@ use crate::lease::Phase;
 pub fn decide(cx: &Input) -> Decision {
     let mut draft = Draft::recall(cx);
     let Break(mut outcome) = find_outcome(cx, &mut draft);
+    if cx.in_maintenance() && matches!(outcome.update, StatusUpdate::Report(_) | StatusUpdate::Pending(_)) {
+        // A job that was running is still followed to its end.
+        outcome.update = StatusUpdate::Paused;
+    }
+    if matches!(&outcome.update, StatusUpdate::Report(state) if state.phase == Phase::Ready) {
+        outcome.writes.extend(nics::update(cx, &mut draft));
+    }
     if let StatusUpdate::Pending(fallback) = outcome.update {
         draft.keep_place_in_queue(cx);
         outcome.update =
@@ -46,6 +60,9 @@ pub fn decide(cx: &Input) -> Decision {
     // An action's write goes out even if it changes nothing, to prove that the lease has not changed either.
     let status = render::render(cx, &draft, &outcome.update)
         .filter(|status| outcome.action.is_some() || status != cx.previous().whole());
+    if status.is_some() {
+        draft.facts.append(&mut draft.news);
+    }
     outcome.writes.splice(..0, status.map(Write::Status));
     Decision { writes: outcome.writes, action: outcome.action, schedule: draft.schedule, facts: draft.facts }
 }
@@ -62,7 +79,8 @@ fn find_outcome(cx: &Input, draft: &mut Draft) -> End {
     launch::follow_jobs(cx, draft)?;
     // The end of a job can raise a doubt.
     claim::require_known_history(cx, draft)?;
-    provision::step(cx, draft)
+    withdrawal::step(cx, draft)?;
+    if draft.expiry.expired { grace::step(cx, draft) } else { provision::step(cx, draft) }
 }
 
 /// Says that a new or moved lease is in hand, before anything slow is tried.

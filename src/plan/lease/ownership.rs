@@ -3,8 +3,9 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::{
-    allocate, claim,
+    allocate, claim, deadline,
     draft::{Allocation, Draft},
+    grace,
     outcome::{Flow, Outcome, StatusUpdate, end},
 };
 use crate::{
@@ -81,9 +82,21 @@ pub fn step(cx: &Input, draft: &mut Draft) -> Flow {
         return end(StatusUpdate::NoWrite);
     }
     draft.claim.owner_class.clone_from(&policy.host_class);
+    if !lease.is_deleted() {
+        deadline::judge(cx, draft);
+    }
     if paused {
-        draft.power.note_trigger(lease.spec.restart_trigger, cx.wanted_power());
+        draft.power.note_trigger(lease.spec.restart_trigger, draft.wanted_power(cx));
+        if !lease.is_deleted() {
+            deadline::restart_grace(&mut draft.expiry);
+        }
         return end(StatusUpdate::Paused);
+    }
+    if !lease.is_deleted() {
+        deadline::write_default(cx, draft)?;
+        if draft.expiry.expired && (ownership == Ownership::Allocating || draft.is_newcomer(cx)) {
+            grace::without_host(cx, draft)?;
+        }
     }
     if ownership == Ownership::Allocating {
         allocate::step(cx, draft)?;

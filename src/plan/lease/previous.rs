@@ -46,6 +46,12 @@ impl<'a> Previous<'a> {
         self.status.latest_job()
     }
 
+    /// The addresses in an instance's `status.hardware.nics`.
+    pub(super) fn nics(self) -> Vec<String> {
+        let nics = self.status.foreign.get("hardware").and_then(|hardware| hardware["nics"].as_array());
+        nics.into_iter().flatten().map(|nic| nic["mac"].as_str().unwrap_or_default().to_owned()).collect()
+    }
+
     pub(super) fn has_jobs(self, jobs: &[Job]) -> bool {
         self.status.jobs == jobs
     }

@@ -3,21 +3,20 @@
 use std::ops::ControlFlow::Break;
 
 use super::{
-    bmc, claim,
+    bmc,
     draft::{Draft, PowerFinding},
     jobs::{self, JobStage},
+    keep_power::{self, await_earlier_reset, power_input},
     launch,
-    outcome::{End, Flow, Outcome, Severity, State, StatusUpdate, end, report},
+    outcome::{End, Outcome, Severity, State, StatusUpdate, end, report},
     preflight,
-    readiness::is_still_ready,
 };
 use crate::{
-    fault::{Fault, Reason},
-    lease::{HostRecord, JobState, Phase, Request},
+    fault::Reason,
+    lease::{HostRecord, JobState, JobType, LOCKED_ANNOTATION, Phase, Request},
     plan::{
-        decision::{Fact, Input, Write},
-        observations::Sample,
-        power::{self, PowerInput, PowerStage, ResetStep},
+        decision::{Input, Write},
+        power,
     },
 };
 
@@ -33,11 +32,13 @@ pub fn step(cx: &Input, draft: &mut Draft) -> End {
         preflight::check_spec(cx, &mut draft.findings)?;
     }
     if done {
-        return keep_power(cx, draft);
+        return keep_power::step(cx, draft);
     }
-    let Some(failure) = launch::failure_to_wait_out(cx, draft) else { return install(cx, draft) };
-    // The power is still managed, but the failure is what the status shows, unless the power needs a person.
-    let Break(power) = keep_power(cx, draft);
+    let Some(failure) = locked(cx, draft).or_else(|| launch::failure_to_wait_out(cx, draft)) else {
+        return install(cx, draft);
+    };
+    // The power is still managed, but the wait is what the status shows, unless the power needs a person.
+    let Break(power) = keep_power::step(cx, draft);
     if matches!(power.update, StatusUpdate::Pending(_)) {
         draft.keep_place_in_queue(cx);
     }
@@ -46,6 +47,18 @@ pub fn step(cx: &Input, draft: &mut Draft) -> End {
         _ => failure,
     };
     Break(Outcome { update: StatusUpdate::Report(state), ..power })
+}
+
+/// A first installation has nothing to protect.
+pub fn locked(cx: &Input, draft: &Draft) -> Option<State> {
+    let installed =
+        draft.jobs.history.iter().any(|job| (job.kind, job.state) == (JobType::Provision, JobState::Succeeded));
+    (cx.lease.is_locked() && installed).then(|| {
+        let message = format!(
+            "The lease would be imaged again, which erases its disks. Undo the change, or remove {LOCKED_ANNOTATION}."
+        );
+        State::failed(Reason::Locked, message).in_phase(Phase::Progressing)
+    })
 }
 
 fn install(cx: &Input, draft: &mut Draft) -> End {
@@ -68,77 +81,7 @@ fn install(cx: &Input, draft: &mut Draft) -> End {
     let record = HostRecord { dirty: Some(template_id.clone()), ..bmc::record_with_identity(cx, sample.reading) };
     let mark_dirty = (cx.record() != Some(&record)).then_some(Write::PutRecord(record));
     draft.power.yield_to_installation();
+    (draft.causes.power, draft.expiry.switched_off) = (None, false);
     draft.findings.power = Some(PowerFinding::LeftToJob);
-    Break(launch::launch(cx, &mut draft.jobs, template, template_id.clone()).then(mark_dirty))
-}
-
-fn power_input<'a>(cx: &Input<'a>, draft: &Draft, sample: Sample<'a>) -> PowerInput<'a> {
-    let Input { seen, policy, now, nonce, .. } = *cx;
-    let (wanted, last_synced, limits) = (cx.wanted_power(), cx.previous().last_synced(), draft.limits(cx));
-    PowerInput { wanted, last_synced, sample, seen, limits, policy, now, nonce }
-}
-
-fn keep_power(cx: &Input, draft: &mut Draft) -> End {
-    let sample = bmc::read(cx, draft)?;
-    claim::ensure_record(cx, bmc::record_with_identity(cx, sample.reading), &mut draft.schedule)?;
-    bmc::pass_preflight(cx, draft);
-    let input = power_input(cx, draft, sample);
-    let (stage, drifted) = power::step(&mut draft.power, &input, &mut draft.schedule);
-    draft.facts.extend(drifted.then_some(Fact::Drifted));
-    let (reason, message) = match stage {
-        PowerStage::Synced(state) => {
-            (draft.requests.guard_waived, draft.findings.power) = (false, Some(PowerFinding::Synced(state)));
-            return report(State::ready());
-        }
-        PowerStage::Changing { refusal, reset } => return change_power(cx, draft, refusal, reset),
-        PowerStage::AwaitingEarlierReset => return await_earlier_reset(cx, draft),
-        PowerStage::Unsettled { overdue: false } => return end(bmc::await_reading(cx, draft)),
-        PowerStage::Unsettled { overdue: true } => {
-            let message = "The BMC has shown neither On nor Off for too long. An operator should look at the host.";
-            if is_still_ready(cx, draft) {
-                return end(StatusUpdate::StillReady(State::failed(Reason::PowerTimeout, message)));
-            }
-            (Reason::PowerTimeout, message)
-        }
-        PowerStage::Flapping => (
-            Reason::PowerFlapping,
-            "The host's power state has drifted six times within an hour, so it is left alone for a while. An operator \
-             should find what else controls it.",
-        ),
-    };
-    draft.findings.power = Some(PowerFinding::Failed(reason, message));
-    report(State::failed(reason, message))
-}
-
-fn change_power(cx: &Input, draft: &mut Draft, refusal: Option<&Fault>, reset: ResetStep) -> End {
-    let mut state = match refusal {
-        Some(fault) if !fault.is_transient() => State::stalled(fault.reason, ""),
-        _ if draft.power.memory.timeouts > 0 => State::failed(
-            Reason::PowerTimeout,
-            "The host did not reach the wanted power state in time; trying again. An operator should look at its power \
-             supply and its BMC's log.",
-        ),
-        _ => bmc::changing_state(cx, &draft.power),
-    };
-    if let Some(fault) = refusal {
-        state.message = format!("{} {}", state.message, fault.message).trim_start().to_owned();
-    }
-    let timed_out = state.reason == Reason::PowerTimeout;
-    draft.findings.power =
-        Some(if timed_out { PowerFinding::Failed(state.reason, "") } else { PowerFinding::Changing });
-    match reset {
-        ResetStep::NotDue => report(state),
-        ResetStep::NotAdmitted(answer) => end(launch::not_admitted(cx, answer, state, &draft.schedule)),
-        ResetStep::AwaitingFreshReading => end(StatusUpdate::Pending(state)),
-        ResetStep::Send { action, disrupts } => {
-            draft.requests.guard_waived &= !disrupts;
-            Break(Outcome::acting(state, Some(action)))
-        }
-    }
-}
-
-fn await_earlier_reset<T>(cx: &Input, draft: &mut Draft) -> Flow<T> {
-    draft.findings.power = Some(PowerFinding::Changing);
-    let message = "Waiting for an earlier power change to end, before going on with the new spec.".to_owned();
-    report(State { message, ..bmc::changing_state(cx, &draft.power) })
+    Break(launch::launch(cx, draft, template, template_id.clone()).then(mark_dirty))
 }

@@ -16,6 +16,7 @@ pub fn stands_ready(cx: &Input, draft: &Draft) -> bool {
         previous.passed_preflight() == Some(true) || previous.latest_job().is_some() || cx.lease.has_finalizer();
     previous.claims_ready(spec.powered_on)
         && was_managed
+        && !draft.expiry.expired
         && cx.binding.host_id == spec.host_id
         && (power.reset.is_none() && power.restart.is_none())
         && jobs::stage(cx, draft) == JobStage::Done
@@ -32,7 +33,9 @@ pub fn state_while_pending(cx: &Input, draft: &Draft, fallback: State) -> Option
     let stored = cx.previous().state();
     let contradicted = !matches!(draft.findings.power, None | Some(PowerFinding::Synced(_)));
     if !cx.lease.is_deleted() && !contradicted && stands_ready(cx, draft) {
-        return stored.map(|state| if state.reason == Reason::Paused { State::ready() } else { state });
+        return stored.map(|state| {
+            if matches!(state.reason, Reason::Paused | Reason::HostMaintenance) { State::ready() } else { state }
+        });
     }
     let may_still_be_true = |state: &State| match state.reason {
         Reason::TemplateFailed => jobs::stage(cx, draft) == JobStage::Failed,

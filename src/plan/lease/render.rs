@@ -2,7 +2,8 @@
 //! means ready.
 
 use super::{
-    draft::{Allocation, Draft, Findings, PowerFinding, StoredMemory},
+    deadline,
+    draft::{Allocation, Draft, Expiry, Findings, PowerFinding, StoredMemory},
     jobs::{self, JobStage},
     outcome::{Severity, State, StatusUpdate},
     previous::EVIDENCE,
@@ -10,9 +11,10 @@ use super::{
 };
 use crate::{
     fault::Reason,
-    host::PowerState,
+    host::{Health, PowerState},
     lease::{Condition, ConditionType as Type, Job, Kind, Operation, PAUSED_ANNOTATION, Phase, Status, Truth},
     plan::decision::Input,
+    text::sanitize,
 };
 
 /// `None` leaves the status unwritten.
@@ -21,6 +23,8 @@ pub fn render(cx: &Input, draft: &Draft, update: &StatusUpdate) -> Option<Status
     let mut writer = StatusWriter { cx, status };
     writer.status.desired_config_version.clone_from(&draft.jobs.desired_version);
     writer.set_findings(&draft.findings);
+    writer.set_expiry(draft);
+    writer.set_health(&draft.findings);
     writer.forget_what_a_job_changes(draft);
     match update {
         StatusUpdate::Report(state) | StatusUpdate::Pending(state) => writer.report(draft, state.clone()),
@@ -48,6 +52,7 @@ pub fn render(cx: &Input, draft: &Draft, update: &StatusUpdate) -> Option<Status
             power: power.memory.clone(),
             requests: requests.clone(),
             expiry: draft.expiry.clone(),
+            causes: draft.causes.clone(),
         };
         writer.set(Type::Operation, true, "Recorded", &operation.to_json());
     }
@@ -116,9 +121,38 @@ impl StatusWriter<'_> {
         }
     }
 
+    fn remove(&mut self, name: Type) {
+        self.status.conditions.retain(|condition| condition.name != <&str>::from(name));
+    }
+
+    fn set_expiry(&mut self, draft: &Draft) {
+        let (truth, reason, message) = match &draft.findings.expiry {
+            None => return,
+            Some(Expiry::NoDeadline) => return self.remove(Type::Expiring),
+            Some(Expiry::Distant(message)) => (Truth::False, "DeadlineSet", message),
+            Some(Expiry::Near(message)) => (Truth::True, Reason::Expiring.into(), message),
+            Some(Expiry::Past(message)) => (Truth::True, Reason::Expired.into(), message),
+            Some(Expiry::Invalid(message)) => (Truth::Unknown, Reason::InvalidDeadline.into(), message),
+        };
+        self.set(Type::Expiring, truth, reason, message);
+    }
+
+    fn set_health(&mut self, findings: &Findings) {
+        match findings.health {
+            _ if self.cx.policy.inventory.is_none() || findings.moved => self.remove(Type::HostHealthy),
+            None => {}
+            Some(None) => self.set(Type::HostHealthy, Truth::Unknown, "NotReported", ""),
+            Some(Some(health)) => {
+                let status = self.cx.binding.host_status.as_ref().filter(|_| health != Health::Ok);
+                let parts = status.map(|status| sanitize(&status.faults.join("; "))).unwrap_or_default();
+                self.set(Type::HostHealthy, health != Health::Critical, &health.to_string(), &parts);
+            }
+        }
+    }
+
     fn forget_what_a_job_changes(&mut self, draft: &Draft) {
         if draft.jobs.is_active() || draft.findings.moved {
-            self.status.conditions.retain(|condition| condition.name != <&str>::from(Type::Access));
+            self.remove(Type::Access);
         }
         if self.cx.lease.is_deleted()
             && draft.jobs.has_begun_wipe()
@@ -139,9 +173,16 @@ impl StatusWriter<'_> {
 
     fn report(&mut self, draft: &Draft, mut state: State) {
         self.describe_spec(draft);
-        let generation = self.cx.lease.meta.generation;
+        let (generation, expired) =
+            (self.cx.lease.meta.generation, draft.expiry.expired && !self.cx.lease.is_deleted());
         if self.cx.lease.is_deleted() {
             state.phase = Phase::Deleting;
+        } else if expired {
+            // An ended lease is not at work. What is wrong with it still shows, in `Degraded`.
+            state.phase = Phase::Failed;
+            if state.severity == Severity::Progressing {
+                state.severity = Severity::None;
+            }
         } else if state.phase == Phase::Ready && !EVIDENCE.into_iter().all(|name| self.status.holds(name, generation)) {
             state = State::preflight();
         }
@@ -159,27 +200,43 @@ impl StatusWriter<'_> {
             );
         }
         self.status.phase = Some(state.phase);
-        let headline = if state.phase == Phase::Ready { State::ready() } else { state.clone() };
+        let headline = match state.phase {
+            Phase::Ready => State::ready(),
+            _ if expired && state.reason != Reason::Expired => {
+                State::working(Reason::Expired, deadline::expired_message(self.cx, &draft.expiry))
+            }
+            _ => state.clone(),
+        };
         self.set(Type::Ready, state.phase == Phase::Ready, headline.reason.into(), &headline.message);
         self.set_severity(draft, Some(&state));
         self.set(Type::Paused, false, "Active", "");
     }
 
     fn pause(&mut self, draft: &Draft) {
-        let (cx, reason, live) = (self.cx, Reason::Paused.into(), !self.cx.lease.is_deleted());
-        let message = if cx.lease.is_paused() {
-            format!("Nothing is done to this lease until the annotation {PAUSED_ANNOTATION} is removed.")
+        let (cx, live) = (self.cx, !self.cx.lease.is_deleted());
+        let (reason, message) = if cx.lease.is_paused() {
+            (
+                Reason::Paused,
+                format!("Nothing is done to this lease until the annotation {PAUSED_ANNOTATION} is removed."),
+            )
+        } else if cx.policy.paused {
+            (Reason::Paused, "Nothing is done to any lease until an operator turns the setting `paused` off.".into())
         } else {
-            "Nothing is done to any lease until an operator turns the setting `paused` off.".to_owned()
+            (
+                Reason::HostMaintenance,
+                "An operator is working on the host. No job or reset is begun until that ends.".into(),
+            )
         };
-        if live && is_still_ready(cx, draft) {
+        let reason = reason.into();
+        let contradicted = draft.findings.power.is_some() || matches!(draft.findings.preflight, Some(Err(_)));
+        if live && !contradicted && is_still_ready(cx, draft) {
             self.carry_evidence();
             self.set(Type::Ready, true, Reason::Ready.into(), &State::ready().message);
-        } else if live && cx.previous().passed_preflight().is_none() && stands_ready(cx, draft) {
+        } else if live && !contradicted && cx.previous().passed_preflight().is_none() && stands_ready(cx, draft) {
             // Another controller's `Ready`, which we neither confirm nor disturb.
             self.set(Type::Ready, Truth::Unknown, reason, &message);
         } else {
-            if self.status.phase == Some(Phase::Ready) {
+            if self.status.phase == Some(Phase::Ready) || !live && cx.in_maintenance() {
                 self.status.phase = Some(if live { Phase::Progressing } else { Phase::Deleting });
             }
             self.set(Type::Ready, false, reason, &message);

@@ -11,6 +11,7 @@ use super::{
     jobs::{self, JobStage},
     outcome::{Flow, Outcome, StatusUpdate, end},
     previous::Previous,
+    provision,
     readiness::stands_ready,
 };
 use crate::{
@@ -36,7 +37,7 @@ pub fn has_request_under_way(lease: &Lease) -> bool {
         }
         Some(Reason::Held) => requests.guard_waived,
         // `adopt` on a new lease waits these out.
-        Some(Reason::UnknownHost | Reason::HostConflict | Reason::RecordUnreadable)
+        Some(Reason::UnknownHost | Reason::HostConflict | Reason::RecordUnreadable | Reason::HostUnavailable)
             if lease.request() == Some("adopt") =>
         {
             return false;
@@ -56,7 +57,9 @@ pub fn objection(lease: &Lease, binding: &HostBinding, policy: &Policy, request:
 pub fn step(cx: &Input, draft: &mut Draft) -> Flow {
     let asked = cx.lease.request();
     let parsed = asked.and_then(|text| text.parse::<Request>().ok());
-    if draft.requests.received.or(parsed) == Some(Request::Adopt) && is_new(cx, draft) && claim::obstacle(cx).is_some()
+    if draft.requests.received.or(parsed) == Some(Request::Adopt)
+        && is_new(cx, draft)
+        && claim::obstacle(cx, draft.is_newcomer(cx)).is_some()
     {
         // Dropping it would have the running server imaged as soon as the obstacle is gone.
         return Continue(());
@@ -116,7 +119,8 @@ fn find_objection(cx: &Input, draft: &Draft, request: Request) -> Option<&'stati
     let objections: &[(bool, &'static str)] = match request {
         Request::Abandon => return (!deleted).then_some("the lease is not being deleted"),
         Request::Adopt if is_new(cx, draft) => return None,
-        _ if !deleted && claim::obstacle(cx).is_some() => {
+        Request::Approve if draft.expiry.expired && cx.policy.guard.is_some() => return None,
+        _ if !deleted && claim::obstacle(cx, draft.is_newcomer(cx)).is_some() => {
             return Some("the lease does not hold the host that it names");
         }
         Request::Retry => &[
@@ -129,14 +133,18 @@ fn find_objection(cx: &Input, draft: &Draft, request: Request) -> Option<&'stati
             (!deleted && stands_ready(cx, draft), "the lease is not waiting for anything"),
         ],
         _ if deleted => return Some("the lease is being deleted"),
+        Request::Restart | Request::Reprovision if draft.expiry.expired => return Some("the lease has expired"),
+        Request::Restart | Request::Reprovision if cx.in_maintenance() => return Some("the host is in maintenance"),
         Request::Restart => &[
             (in_doubt, "the lease needs `adopt` or `reprovision` first"),
             (busy || stage == JobStage::Due, "the host is being provisioned"),
-            (!draft.power.can_restart(cx.wanted_power()), "the host is off, or is wanted off"),
+            (!draft.power.can_restart(draft.wanted_power(cx)), "the host is off, or is wanted off"),
             (power.restart.is_some(), "a restart is already under way"),
         ],
         Request::Reprovision => &[
             (!cx.lease.spec.has_template(), "the lease has no template"),
+            // Left to wait, it would erase the disks whenever the lock came off.
+            (provision::locked(cx, draft).is_some(), "the lease is locked"),
             // The admission policy tells an operator's request from a tenant's only once the status shows the doubt.
             (
                 unknown == Some(UnknownHistory::DirtyFromAnother)

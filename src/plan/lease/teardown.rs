@@ -5,22 +5,29 @@ use std::ops::ControlFlow::{Break, Continue};
 use super::{
     bmc, claim,
     draft::Draft,
+    host_wipe,
     jobs::{self, JobStage},
     launch,
     outcome::{End, Flow, Outcome, State, StatusUpdate, end, report},
-    preflight,
+    preflight, withdrawal,
 };
 use crate::{
     fault::{Delivery, Reason},
     lease::{Edit, HostRecord},
     plan::{
-        decision::{Fact, Input, Write},
+        decision::{Input, Write},
         fleet::Claim,
     },
 };
 
 pub fn step(cx: &Input, draft: &mut Draft) -> End {
     let abandoned = draft.requests.abandoned;
+    if cx.lease.is_host_wipe() && cx.record().is_none() && draft.jobs.latest().is_none() {
+        if abandoned {
+            return release(cx, draft, None);
+        }
+        host_wipe::take_host(cx, draft)?;
+    }
     let may_be_ours = cx.lease.has_finalizer() || claim::history_leaves_dirty(cx, draft);
     claim::unreadable_record(cx).filter(|_| may_be_ours && !abandoned).map_or(Continue(()), report)?;
     if is_unmarked_and_dirty(cx, draft) {
@@ -37,8 +44,13 @@ pub fn step(cx: &Input, draft: &mut Draft) -> End {
         launch::follow_jobs(cx, draft)?;
     }
     match &record.dirty {
-        // The release ends the lease's actor, so what the wipe erased is told with a write of its own.
-        _ if matches!(draft.facts[..], [Fact::Erased(_)]) => report(releasing()),
+        // The release ends the lease's actor, so the end of a job is told with a write of its own.
+        _ if !draft.news.is_empty()
+            && jobs::stage(cx, draft) == JobStage::Done
+            && !cx.previous().has_jobs(&draft.jobs.history) =>
+        {
+            report(releasing())
+        }
         // The search has just found a job after all.
         None if is_unmarked_and_dirty(cx, draft) => report(jobs::state_before_launch(cx)),
         Some(_) if jobs::stage(cx, draft) == JobStage::Done && !draft.jobs.memory.outcome_unknown => {
@@ -62,6 +74,7 @@ fn is_unmarked_and_dirty(cx: &Input, draft: &Draft) -> bool {
 }
 
 fn wipe(cx: &Input, draft: &mut Draft, template_id: &str) -> End {
+    withdrawal::step(cx, draft)?;
     launch::failure_to_wait_out(cx, draft).map_or(Continue(()), report)?;
     let Some(template) = preflight::check_template(cx, &mut draft.findings, &mut draft.schedule)? else {
         return end(StatusUpdate::Pending(jobs::state_before_launch(cx)));
@@ -69,7 +82,7 @@ fn wipe(cx: &Input, draft: &mut Draft, template_id: &str) -> End {
     bmc::check_machine_to_wipe(cx, draft)?;
     launch::await_admission(cx, draft, true)?;
     draft.power.memory.reset = None;
-    Break(launch::launch(cx, &mut draft.jobs, template, template_id.to_owned()))
+    Break(launch::launch(cx, draft, template, template_id.to_owned()))
 }
 
 /// One search and one cancel, and no waiting: `abandon` is the way out when AAP is gone.

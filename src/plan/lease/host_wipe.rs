@@ -1,0 +1,59 @@
+//! How a host's own wipe takes the host. From then on it is a deleted lease like any other.
+
+use std::ops::ControlFlow::Continue;
+
+use super::{
+    claim,
+    draft::Draft,
+    jobs,
+    outcome::{Flow, State, StatusUpdate, end, report},
+    preflight,
+};
+use crate::{
+    fault::Reason,
+    lease::{Holder, HostRecord},
+    plan::{
+        decision::Input,
+        fleet::Claim,
+        observations::{Check, CheckKey},
+        schedule::{Schedule, later},
+    },
+};
+
+/// Marks the host dirty in the wipe's name, or calls the wipe off.
+pub fn take_host(cx: &Input, draft: &mut Draft) -> Flow {
+    if let Some(obstacle) = claim::obstacle(cx, true) {
+        // Were it to wait, it could erase what a later tenant leaves.
+        draft.requests.abandoned = true;
+        let message = "The wipe is called off, because the host is no longer free to be wiped. See `hostleased hosts`.";
+        return report(State::failed(obstacle.reason, message));
+    }
+    preflight::check_aap_configured(cx, &mut draft.findings)?;
+    if let Claim::Orphaned(record) = &cx.binding.claim {
+        // The record is all that remembers the former holder, so this comes before it is taken over.
+        await_jobs_of(cx, &record.holder, &mut draft.schedule)?;
+    }
+    let record = claim::record_for_us(cx);
+    let dirty = Some(cx.lease.spec.template_id.clone()).filter(|id| !id.is_empty()).or(record.dirty.clone());
+    claim::ensure_record(cx, HostRecord { dirty: dirty.or(Some(String::new())), ..record }, &mut draft.schedule)
+}
+
+/// An installation that ended after the wipe would leave data on a host that is marked clean.
+fn await_jobs_of(cx: &Input, holder: &Holder, schedule: &mut Schedule) -> Flow {
+    let key = CheckKey::of(&holder.uid);
+    let (again_at, update) = match cx.seen.jobs_left.as_deref().filter(|check| check.key == key) {
+        None => (cx.now, StatusUpdate::Pending(jobs::state_before_launch(cx))),
+        Some(Check { result: Err(failures), .. }) => {
+            (failures.again_at, StatusUpdate::Report(preflight::failure_state(cx, failures, schedule)))
+        }
+        Some(Check { result: Ok(active), at, .. }) => {
+            let Some(job) = active.first() else { return Continue(()) };
+            let message = format!("Job {job} of the host's former lease is still active. The wipe waits for its end.");
+            let state = State::working(Reason::Deprovisioning, message);
+            (later(*at, cx.policy.jobs.poll_interval), StatusUpdate::Report(state))
+        }
+    };
+    schedule.wake_at(again_at);
+    schedule.probes.jobs_left_by = (cx.now >= again_at).then(|| (key, holder.uid.clone()));
+    end(update)
+}
