@@ -25,6 +25,7 @@ mod status;
 mod tests;
 mod usage;
 mod wait;
+mod when;
 mod wipe;
 
 use std::{path::PathBuf, process::ExitCode};
