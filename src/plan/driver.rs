@@ -140,6 +140,10 @@ impl Driver {
                 self.failures += 1;
                 (None, false)
             }
+            WriteError::Refused(cause) if !of_status && commit.writes.last() == Some(&Write::DeleteLease) => {
+                self.seen.note_delete_failure(cause.clone(), backoff);
+                (None, false)
+            }
             WriteError::Refused(cause) if !of_status => (Some(cause.clone()), false),
             WriteError::Unanswered(_) if !of_status && self.failures >= SILENCES_TOLERATED => {
                 (Some("The store does not answer.".into()), false)

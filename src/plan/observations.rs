@@ -164,6 +164,8 @@ pub struct Observations {
     pub cancel: Option<Attempt>,
     pub reset: Option<Attempt>,
     pub write_failures: Option<FailureStreak>,
+    /// Apart from the others, since a site may withhold that right for good.
+    pub delete_failures: Option<Box<FailureStreak>>,
     pub admission: Option<(AdmissionRequest, Admission)>,
 }
 
@@ -311,6 +313,11 @@ impl Observations {
             Some(backoff.after(self.write_failures.take(), Fault::new(Reason::FinalizerFailed, cause)));
     }
 
+    pub fn note_delete_failure(&mut self, cause: String, backoff: &Backoff) {
+        let earlier = self.delete_failures.take().map(|failures| *failures);
+        self.delete_failures = Some(Box::new(backoff.after(earlier, Fault::new(Reason::FinalizerFailed, cause))));
+    }
+
     fn recheck(&mut self, now: Timestamp) {
         self.launches.clear();
         // A read that is in flight was made with the old settings, so its failure must not count as the recheck.
@@ -321,6 +328,7 @@ impl Observations {
             self.cancel.as_mut().and_then(|attempt| attempt.failures.as_mut()),
             self.reset.as_mut().and_then(|attempt| attempt.failures.as_mut()),
             self.write_failures.as_mut(),
+            self.delete_failures.as_deref_mut(),
         ];
         for failures in streaks.into_iter().flatten() {
             failures.again_at = now;

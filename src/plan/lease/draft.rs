@@ -85,7 +85,7 @@ impl<'a> Input<'a> {
 
     /// Whether an operator has their hands on the host that the lease holds.
     pub(super) fn in_maintenance(&self) -> bool {
-        self.binding.withdrawal == Some(Withdrawal::Maintenance) && self.record().is_some()
+        self.binding.withdrawal == Some(Withdrawal::Maintenance) && self.record().is_some() && !self.binding.allocating
     }
 
     /// The kind of job that the lease can need.

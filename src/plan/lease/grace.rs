@@ -66,13 +66,13 @@ fn deletion_time(cx: &Input, draft: &mut Draft, watched_since: Timestamp) -> Opt
 }
 
 fn awaits_retry(cx: &Input) -> bool {
-    cx.seen.write_failures.as_ref().is_some_and(|failures| cx.now < failures.again_at)
+    cx.seen.delete_failures.as_ref().is_some_and(|failures| cx.now < failures.again_at)
 }
 
 fn conclude(cx: &Input, draft: &mut Draft, due: bool) -> End {
     draft.expiry.grace_over |= due;
     let mut message = deadline::expired_message(cx, &draft.expiry);
-    if let Some(failures) = cx.seen.write_failures.as_ref().filter(|_| draft.expiry.grace_over) {
+    if let Some(failures) = cx.seen.delete_failures.as_ref().filter(|_| draft.expiry.grace_over) {
         draft.schedule.wake_at(failures.again_at);
         message += " The daemon could not delete it. An operator can give it that right with config/rbac-expiry.yaml.";
     }

@@ -50,6 +50,13 @@ fn await_jobs_of(cx: &Input, holder: &Holder, schedule: &mut Schedule) -> Flow {
             let Some(job) = active.first() else { return Continue(()) };
             let message = format!("Job {job} of the host's former lease is still active. The wipe waits for its end.");
             let state = State::working(Reason::Deprovisioning, message);
+            // The search is costly, so it is repeated only once that job is over.
+            schedule.probes.poll = Some(*job);
+            let over =
+                cx.seen.job.as_ref().is_some_and(|seen| seen.report.id == *job && !seen.report.progress.is_active());
+            if !over {
+                return report(state);
+            }
             (later(*at, cx.policy.jobs.poll_interval), StatusUpdate::Report(state))
         }
     };

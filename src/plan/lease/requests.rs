@@ -154,7 +154,14 @@ fn find_objection(cx: &Input, draft: &Draft, request: Request) -> Option<&'stati
             (busy, "a job is already running"),
             (!in_doubt && stage == JobStage::Due, "a job is about to run anyway"),
         ],
-        Request::Adopt => &[(!in_doubt, "the lease is not waiting for a decision")],
+        Request::Adopt => &[
+            (!in_doubt, "the lease is not waiting for a decision"),
+            // Whoever asked has not seen this spec, and it may never have been installed.
+            (
+                previous.reason() == Some(Reason::NeedsDecision) && draft.jobs.desired_version != cx.version(),
+                "the spec has changed since the lease asked for a decision, so look at it again",
+            ),
+        ],
     };
     objections.iter().find(|(applies, _)| *applies).map(|(_, why)| *why)
 }

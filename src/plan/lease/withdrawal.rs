@@ -20,8 +20,8 @@ pub fn unavailable(cx: &Input) -> State {
 /// Goes on when the lease may launch a job on the host that it holds, or reset it.
 pub fn step(cx: &Input, draft: &mut Draft) -> Flow {
     if cx.in_maintenance() {
-        deadline::restart_grace(&mut draft.expiry);
         if !cx.lease.is_deleted() {
+            deadline::restart_grace(&mut draft.expiry);
             watch_power(cx, draft);
         }
         return end(StatusUpdate::Paused);

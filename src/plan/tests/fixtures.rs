@@ -133,3 +133,10 @@ pub fn report(id: u64, progress: JobProgress) -> JobReport {
 pub fn fault(reason: Reason) -> Fault {
     Fault::new(reason, "It went wrong.")
 }
+
+/// What `hostleased wipe h1` stores.
+pub fn host_wipe() -> Lease {
+    let mut wipe = Lease::host_wipe(Kind::HostLease, &host("h1", &[]), "h1", CLASS, "linux", START);
+    (wipe.meta.uid, wipe.meta.version) = ("uid-b".into(), 1);
+    wipe
+}

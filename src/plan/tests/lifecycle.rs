@@ -9,11 +9,11 @@ use super::{
     rig::{Rig, ServerBehaviour, summary},
 };
 use crate::{
-    config::GuardPolicy,
+    config::{GuardPolicy, Quota},
     fault::Reason,
-    host::PowerState,
+    host::{PowerState, Withdrawal},
     job::JobProgress,
-    lease::HostRecord,
+    lease::{HostRecord, LOCKED_ANNOTATION},
     plan::{Admission, Observation, Write},
 };
 
@@ -87,6 +87,17 @@ fn reach(row: u32, rig: &mut Rig) {
             rig.edit(new_image).on_cancel = ServerBehaviour::Ignores;
             rig.wait(7200 + 900);
         }
+        36 => _ = rig.withdraw(Some(Withdrawal::Maintenance)),
+        37 | 38 => {
+            *rig = Rig::new(json!({}));
+            rig.withdraw((row == 37).then_some(Withdrawal::Cordoned));
+            rig.policy.quotas.push(Quota { namespace: None, host_type: None, hosts: 0 });
+        }
+        39 => _ = rig.edit(new_image).annotate(LOCKED_ANNOTATION, Some("true")),
+        40 => {
+            rig.edit(new_image).wait(1).end_job(JobProgress::Pending).wait(600);
+        }
+        41 => _ = rig.expire_in(0),
         _ => panic!("no way to reach L{row} is known"),
     }
     rig.run();

@@ -212,3 +212,11 @@ fn a_stall_is_not_final_while_a_request_that_ends_it_is_being_carried_out() {
         assert_eq!(has_request_under_way(&lease), under_way, "{reason} with {operation}");
     }
 }
+
+#[test]
+fn adopt_is_not_for_a_spec_that_the_operator_has_not_seen() {
+    let mut rig = Rig::ready();
+    rig.lease.status.jobs.clear();
+    rig.expect("Failed D S NeedsDecision", &[]).request("adopt").edit(json!({"templateID": "bsd"}));
+    rig.expect("Failed D S NeedsDecision", &[]).request("adopt").expect("Ready Ready", &[]);
+}

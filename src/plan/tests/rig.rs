@@ -2,18 +2,19 @@
 
 use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::fixtures::*;
 use crate::{
+    activity::ActivityKind,
     config::{HostList, Policy},
     fault::{Delivery, Fault, Reason},
-    host::{Cordon, HostStatus, PowerState, Reading},
+    host::{Cordon, HostStatus, PowerState, Reading, Withdrawal},
     job::{FoundJob, JobProgress, JobReport, Launched, Template},
     lease::{
-        ConditionType as Type, HostRecord, Lease, Operation, PAUSED_ANNOTATION, Phase, REQUEST_ANNOTATION, Status,
-        Truth,
+        ConditionType as Type, EXPIRES_ANNOTATION, HostRecord, Lease, Operation, PAUSED_ANNOTATION, Phase,
+        REQUEST_ANNOTATION, Status, Truth,
     },
     plan::{
         Action, Admission, AdmissionRequest, AfterCommit, Backoff, CommitError, Driver, Fact, FleetIndex, Observation,
@@ -58,6 +59,8 @@ pub struct Rig {
     pub sent: Vec<Action>,
     pub needs: Vec<AdmissionRequest>,
     pub notices: Vec<String>,
+    /// As "action cause", with a job's result once it has one.
+    pub history: Vec<String>,
     pub reads: usize,
     actions_checked: usize,
     last_listed: Option<Timestamp>,
@@ -95,6 +98,7 @@ impl Rig {
             sent: Vec::new(),
             needs: Vec::new(),
             notices: Vec::new(),
+            history: Vec::new(),
             reads: 0,
             actions_checked: 0,
             last_listed: None,
@@ -142,6 +146,29 @@ impl Rig {
 
     pub fn pause(&mut self, paused: bool) -> &mut Self {
         self.lease.meta.annotations.insert(PAUSED_ANNOTATION.into(), paused.to_string());
+        self
+    }
+
+    pub fn annotate(&mut self, name: &str, value: Option<&str>) -> &mut Self {
+        self.lease.meta.annotations.remove(name);
+        self.lease.meta.annotations.extend(value.map(|value| (name.into(), value.into())));
+        self
+    }
+
+    pub fn expire_in(&mut self, seconds: i64) -> &mut Self {
+        let deadline = self.now + SignedDuration::from_secs(seconds);
+        self.annotate(EXPIRES_ANNOTATION, Some(&deadline.to_string()))
+    }
+
+    pub fn withdraw(&mut self, how: Option<Withdrawal>) -> &mut Self {
+        let cordon = |how| Cordon {
+            host: "h1".into(),
+            maintenance: how == Withdrawal::Maintenance,
+            note: "secret".into(),
+            version: Some(1),
+            ..Cordon::default()
+        };
+        self.cordons = Vec::from_iter(how.map(cordon));
         self
     }
 
@@ -219,6 +246,14 @@ impl Rig {
                 action.into_iter().for_each(|action| self.send(action));
             }
         }
+        self.history.extend(facts.iter().filter_map(|fact| match fact {
+            Fact::Acting(it) if matches!(it.kind, ActivityKind::Provision | ActivityKind::Wipe) => None,
+            Fact::Acting(it) | Fact::Activity(it) => {
+                let result = it.job.and_then(|job| job.result).map(|result| format!(" {result}"));
+                Some(format!("{} {}{}", it.kind, it.cause, result.unwrap_or_default()))
+            }
+            _ => None,
+        }));
         self.notices.extend(facts.into_iter().filter_map(|fact| match fact {
             Fact::Warning { message, .. } | Fact::Erased(message) => Some(message),
             _ => None,
@@ -300,6 +335,10 @@ impl Rig {
                 self.note(Observation::JobsUnavailable(fault));
             }
             return;
+        }
+        if let Some((key, uid)) = probes.jobs_left_by {
+            let left = self.jobs.iter().filter(|found| found.token.starts_with(&uid) && found.job.progress.is_active());
+            self.note(Observation::JobsLeft(key, Ok(left.map(|found| found.job.id).collect())));
         }
         if let Some(found) = self.jobs.iter().find(|found| Some(found.job.id) == probes.poll) {
             if found.job.progress.is_active() {

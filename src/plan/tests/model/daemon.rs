@@ -8,17 +8,17 @@ use std::{
 use super::{
     World,
     servers::Call,
-    state::{HOSTS, Shared, State, Step, Store, digest, fingerprint, host_index, remember},
+    state::{HOSTS, Marks, Shared, State, Step, Store, digest, fingerprint, host_index, remember},
 };
 use crate::{
     fault::{Delivery, Reason},
-    host::PowerState,
+    host::{Cordon, Health, HostStatus, PowerState, Withdrawal},
     job::JobReport,
     lease::{HostRecord, Kind, Lease, Version},
     plan::{
         self, Action, Admission, AfterCommit, Backoff, CommitError, Driver, FleetIndex, HostBinding, Observation,
         Write, WriteError,
-        tests::fixtures::{START, TEMPLATE, backoff, fault, reading},
+        tests::fixtures::{START, TEMPLATE, backoff, delete, fault, reading},
     },
 };
 
@@ -43,7 +43,7 @@ impl Hash for View {
 
 impl View {
     pub fn listed(store: &Store, world: &World) -> Shared<Self> {
-        let settings = digest(&(world.policy.allocate, world.hosts.len()));
+        let settings = world.settings;
         remember((store, settings), || {
             let kind = store.leases.iter().flatten().next().map_or(Kind::default(), |lease| lease.kind);
             let fleet = FleetIndex::new(world.policy.clone(), world.hosts.clone(), kind, &[]);
@@ -51,6 +51,7 @@ impl View {
             for index in 0..2 {
                 view.take_lease(index, store.leases[index].clone());
                 view.take_record(index, store);
+                view.take_marks(index, store.marks[index]);
             }
             view.review();
             Shared::new(view)
@@ -78,6 +79,26 @@ impl View {
         self.known.record_versions[host] = store.record_versions[host];
     }
 
+    fn take_marks(&mut self, index: usize, marks: Marks) {
+        let (host, version) = (HOSTS[index].to_owned(), Some(marks.version));
+        self.known.marks[index] = marks;
+        if marks.version == 0 {
+            return;
+        }
+        match marks.withdrawal.map(|how| how == Withdrawal::Maintenance) {
+            Some(maintenance) => {
+                self.fleet.put_cordon(Cordon { host: host.clone(), maintenance, version, ..Cordon::default() })
+            }
+            None => self.fleet.remove_cordon(&host, marks.version),
+        }
+        self.fleet.put_status(HostStatus {
+            host,
+            health: marks.faulty.then_some(Health::Critical),
+            version,
+            ..HostStatus::default()
+        });
+    }
+
     /// As in the supervisor, a lease learns of a new binding only if the index says that it may have one.
     fn review(&mut self) {
         let changed = self.fleet.take_changed();
@@ -85,14 +106,8 @@ impl View {
             match lease {
                 Some(lease) if changed.contains(&lease.key) => {
                     let binding = self.fleet.binding(lease);
-                    self.digests[index] = digest(&(
-                        lease,
-                        &binding.host_id,
-                        &binding.claim,
-                        &binding.stale_claim,
-                        binding.allocating,
-                        binding.blanked,
-                    ));
+                    self.digests[index] =
+                        digest(&(lease, format!("{:?}", HostBinding { entry: None, ..binding.clone() })));
                     self.bindings[index] = binding;
                 }
                 Some(_) => {}
@@ -138,6 +153,7 @@ pub enum Outcome {
 pub enum DaemonStep {
     WatchLease(usize),
     WatchRecord(usize),
+    WatchMarks(usize),
     Write(usize, Outcome),
     Send(usize),
     PermitExpires(usize),
@@ -147,6 +163,7 @@ pub enum DaemonStep {
     CheckTemplate(usize),
     Poll(usize),
     Search(usize),
+    FindJobsLeft(usize),
     AapFails(usize),
     Crash,
 }
@@ -171,6 +188,7 @@ impl State {
         for index in 0..2 {
             offer(self.view.known.leases[index] != self.store.leases[index], &[WatchLease(index)]);
             offer(self.view.known.records[index] != self.store.records[index], &[WatchRecord(index)]);
+            offer(self.view.known.marks[index] != self.store.marks[index], &[WatchMarks(index)]);
         }
         for (lease, actor) in self.actors.iter().enumerate() {
             let under_way = actor.commit.as_ref().map(|commit| (&commit.decision, commit.written));
@@ -201,6 +219,8 @@ impl State {
                 offer(probes.check_template.is_some(), &[CheckTemplate(lease)]);
                 offer(job_is_news, &[Poll(lease)]);
                 offer(search_is_news, &[Search(lease)]);
+                let launching = self.actors[1 - lease].commit.is_some() || !self.wire.is_empty();
+                offer(probes.jobs_left_by.is_some() && !launching, &[FindJobsLeft(lease)]);
                 offer(probes.check_template.is_some() || follows_jobs, &[AapFails(lease)]);
             }
         }
@@ -214,6 +234,7 @@ impl State {
         match step {
             DaemonStep::WatchLease(lease) => self.see_lease(lease),
             DaemonStep::WatchRecord(host) => self.see_record(host),
+            DaemonStep::WatchMarks(host) => self.see_marks(host),
             DaemonStep::Write(lease, outcome) => self.write(lease, outcome),
             DaemonStep::Send(lease) | DaemonStep::PermitExpires(lease) => {
                 let commit = self.take_commit(lease);
@@ -241,6 +262,7 @@ impl State {
             | DaemonStep::CheckTemplate(lease)
             | DaemonStep::Poll(lease)
             | DaemonStep::Search(lease)
+            | DaemonStep::FindJobsLeft(lease)
             | DaemonStep::AapFails(lease) => self.probe(lease, step),
         }
     }
@@ -258,6 +280,13 @@ impl State {
             (DaemonStep::CheckTemplate(_), _, Some((key, _)), _) => Observation::Template(*key, Ok(TEMPLATE)),
             (DaemonStep::AapFails(_), _, Some((key, _)), _) => Observation::Template(*key, Err(silence())),
             (DaemonStep::AapFails(_), ..) => Observation::JobsUnavailable(silence()),
+            (DaemonStep::FindJobsLeft(_), ..) => {
+                let (key, uid) = probes.jobs_left_by.clone().unwrap();
+                let left = (1..)
+                    .zip(self.jobs.iter())
+                    .filter(|(_, job)| job.token.starts_with(&uid) && job.progress.is_active());
+                Observation::JobsLeft(key, Ok(left.map(|(id, _)| id).collect()))
+            }
             (DaemonStep::Poll(_), .., Some(id)) => Observation::Job { report: self.job_report(id), last_listed: None },
             _ => {
                 for token in probes.searches.iter().map(|search| search.token.clone()) {
@@ -336,6 +365,14 @@ impl State {
         });
     }
 
+    fn see_marks(&mut self, host: usize) {
+        let marks = self.store.marks[host];
+        self.view.change_for(("marks", host, marks), |view| {
+            view.take_marks(host, marks);
+            view.review();
+        });
+    }
+
     /// The commit that is under way, or else a new one.
     fn take_commit(&mut self, lease: usize) -> Commit {
         let (actor, view) = (&mut self.actors[lease], &self.view);
@@ -370,15 +407,20 @@ impl State {
             }
         }
         commit.written += 1;
+        // The cordon is read afresh after the last write.
+        let acts =
+            stored && outcome == Outcome::Answered && sealed.touches_host() && commit.written == sealed.writes.len();
+        let forbidden = commit.host.filter(|host| acts && self.in_maintenance(*host));
+        forbidden.inspect(|host| self.see_marks(*host));
         let error = match outcome {
-            Outcome::Answered => (!stored).then_some(WriteError::Conflict),
+            Outcome::Answered => (!stored || forbidden.is_some()).then_some(WriteError::Conflict),
             Outcome::Refused => Some(WriteError::Refused(String::new())),
             Outcome::RequestLost | Outcome::ReplyLost => Some(WriteError::Unanswered(String::new())),
         };
         let unfinished = error.is_none() && commit.written < sealed.writes.len();
         if !unfinished {
-            let result =
-                error.map_or(Ok(()), |error| Err(CommitError { error, of_status: matches!(write, Write::Status(_)) }));
+            let of_status = matches!(write, Write::Status(_)) && forbidden.is_none();
+            let result = error.map_or(Ok(()), |error| Err(CommitError { error, of_status }));
             (self.actors[lease].driver, commit.action) =
                 remember((&self.actors[lease].driver, &decision, &result), || {
                     let mut driver = Driver::clone(&self.actors[lease].driver);
@@ -405,9 +447,14 @@ impl State {
             }
             Write::DeleteRecord(record) => return self.write_record(Some(index), record, true),
             _ if !current => return false,
-            Write::DeleteLease | Write::Nics(_) | Write::PutHostStatus(_) => unreachable!(),
+            Write::Nics(_) | Write::PutHostStatus(_) => unreachable!("no host has hardware, and there is no monitor"),
+            Write::DeleteLease => {
+                self.judge_deletion(index);
+                commit.lease.change_for(cause, delete);
+            }
             Write::Status(status) => {
-                commit.warrant = self.judge_status(index, status, sealed.action.as_ref());
+                let forbidden = sealed.touches_host() && commit.host.is_some_and(|host| self.in_maintenance(host));
+                commit.warrant = self.judge_status(index, status, sealed.action.as_ref()).filter(|_| !forbidden);
                 commit.lease.change_for(cause, |lease| lease.status = status.clone());
             }
             Write::Edit(edit) => {

@@ -13,7 +13,9 @@
 //! - One daemon acts at a time. A failover is a crash, with the old leader's launches and resets still on their way.
 //! - `daemon.rs` does as the supervisor does: writes in order, stopping at the first that fails, and a live
 //!   read before a record is taken from a holder. The fleet limits grant every turn at once.
-//! - A person who abandons a lease, or removes it by force, answers for any job that it leaves running.
+//! - A person who abandons a lease, or removes it by force, answers for any job that it leaves running. A host's own
+//!   wipe waits for such a job, once its launch has reached AAP.
+//! - A host's fault is stored from outside: the host monitor has its own tests, and is in the simulation.
 //! - A lease that leaves a clean host does not wait for a reset in flight there. To the next lease, that is drift.
 //! - Time passes in steps that outlast every short timer, and only when the daemon has nothing in hand, though its
 //!   watch may still be behind. `retry.stalled` never runs out.
@@ -36,6 +38,7 @@ use stateright::{Checker, HasDiscoveries, Model, Property};
 
 use self::{
     rules::Rule,
+    servers::ServerStep,
     state::{Cost, State, Step, fingerprint},
 };
 use crate::{
@@ -50,6 +53,8 @@ const SETTLING_STEPS: usize = 500;
 struct World {
     policy: Arc<Policy>,
     hosts: Arc<HostList>,
+    /// A digest of both.
+    settings: u64,
     user_actions: &'static [users::UserAction],
     start: State,
     settling: Mutex<HashSet<u64>>,
@@ -64,7 +69,11 @@ impl World {
             state.daemon_steps(&mut steps);
             let idle = steps.iter().all(|step| step.cost() == Cost::Fault || step.may_be_late());
             state.server_steps(&mut steps);
-            steps.extend((idle && state.has_nothing_in_flight()).then_some(Step::TICK));
+            if idle && state.has_nothing_in_flight() {
+                steps.push(Step::TICK);
+                let jumps = [true, false].map(|forward| Step::Server(ServerStep::ClockJumps { forward }));
+                steps.extend(jumps.into_iter().filter(|_| self.policy.expiry.delete_after.is_some()));
+            }
             if state.user_actions_left > 0 {
                 state.user_steps(self.user_actions, &mut steps);
             }
@@ -162,6 +171,9 @@ impl Model for World {
             Property::<Self>::always("no job or reset without a cause", |_, state| state.keeps(Rule::Cause)),
             Property::<Self>::always("no dirty host passed on unasked", |_, state| state.keeps(Rule::DirtyStays)),
             Property::<Self>::always("never one host to two leases", |_, state| state.keeps(Rule::OneHolder)),
+            Property::<Self>::always("only a free host is allocated", |_, state| state.keeps(Rule::OnlyFreeHosts)),
+            Property::<Self>::always("no quota is passed", |_, state| state.keeps(Rule::Quota)),
+            Property::<Self>::always("no deletion before the grace has passed", |_, state| state.keeps(Rule::Grace)),
             Property::<Self>::always("every lease settles and goes quiet", Self::settles),
         ]
     }

@@ -3,12 +3,13 @@
 use super::{
     servers::{AapJob, Call, Heading},
     state::{HOSTS, State, digest, host_index},
+    users::is_past_its_deadline,
 };
 use crate::{
     fault::Reason,
-    host::ResetKind,
+    host::{ResetKind, Withdrawal},
     job::JobProgress,
-    lease::{ConditionType as Type, Edit, HostRecord, JobType, Lease, Operation, Phase, Status},
+    lease::{ConditionType as Type, Edit, GROUP_LABEL, HostRecord, JobType, Lease, Operation, Phase, Status},
     plan::{Action, Write, tests::fixtures::CLASS},
 };
 
@@ -21,6 +22,9 @@ pub enum Rule {
     Cause,
     DirtyStays,
     OneHolder,
+    OnlyFreeHosts,
+    Quota,
+    Grace,
 }
 
 /// The right to send an action, which comes from storing a status that records it in a lease that is ours to act on.
@@ -52,6 +56,28 @@ impl State {
 
     fn may_use(&self, lease: usize, host: usize) -> bool {
         self.machines[host].tenant.is_none_or(|tenant| tenant == lease) || self.asked[lease].decided
+    }
+
+    pub fn in_maintenance(&self, host: usize) -> bool {
+        self.store.marks[host].withdrawal == Some(Withdrawal::Maintenance)
+    }
+
+    /// Before time passes.
+    pub fn note_rest(&mut self, index: usize) {
+        let off = |host: usize| {
+            self.store.holder(host) != Some(index) || !self.machines[host].on || self.machines[host].disturbed
+        };
+        let expired =
+            self.store.alive(index).is_some_and(|lease| lease.status.headline().reason == Some(Reason::Expired));
+        if expired && (0..2).all(off) {
+            self.asked.change(|asked| asked[index].rested = true);
+        }
+    }
+
+    /// Before the daemon deletes a lease.
+    pub fn judge_deletion(&mut self, index: usize) {
+        let lease = self.store.leases[index].clone().unwrap();
+        self.require(Rule::Grace, is_past_its_deadline(&lease) && !lease.is_paused() && self.asked[index].rested);
     }
 
     /// After every step: a lease that says it is Ready for its current spec, is.
@@ -87,6 +113,11 @@ impl State {
     pub fn judge_status(&mut self, index: usize, status: &Status, action: Option<&Action>) -> Option<Warrant> {
         let lease = self.store.leases[index].clone()?;
         let generation = lease.meta.generation;
+        let halted = status.is_true(Type::Paused) || status.phase != Some(Phase::Failed);
+        let seen_on = status.powered_on == Some(true);
+        if self.asked[index].rested && (halted || seen_on) {
+            self.asked.change(|asked| asked[index].rested = false);
+        }
         let turns_ready = status.phase == Some(Phase::Ready) && lease.status.phase != status.phase;
         if turns_ready || status.holds(Type::Ready, generation) {
             let evidence = [Type::Ready, Type::PreflightPassed, Type::ProvisionTemplateComplete, Type::PowerSynced];
@@ -94,7 +125,7 @@ impl State {
         }
         // Even to repeat the phase is to vouch for it, except in standing down.
         if status.phase == Some(Phase::Ready) && lease.spec.host_class == CLASS {
-            self.require(Rule::ReadyMeansReady, self.is_truly_ready(index, &lease));
+            self.require(Rule::ReadyMeansReady, self.is_truly_ready(index, &lease) && !is_past_its_deadline(&lease));
         }
         if let Some(job) = status.latest_job().filter(|job| job.id.starts_with("adopted"))
             && lease.status.latest_job() != Some(job)
@@ -110,6 +141,8 @@ impl State {
             Action::Launch { send, kind, host_id, .. } => {
                 self.require(Rule::Cause, live == (*kind == JobType::Provision));
                 let host = host_index(host_id)?;
+                let protected = lease.is_locked() && self.machines[host].image.is_some() && !self.asked[index].obscured;
+                self.require(Rule::Cause, !live || !(protected || is_past_its_deadline(&lease)));
                 self.asked.change(|asked| asked[index].touched[host] |= live);
                 let has_intent = status.latest_job().is_some_and(|job| job.is_intent());
                 (has_intent && op.jobs.launch.is_some_and(|launch| launch.send == *send), Warrant::Plain)
@@ -120,7 +153,8 @@ impl State {
                 (op.jobs.cancel.is_some_and(|cancel| cancel.job == *job), Warrant::Plain)
             }
             Action::Reset { send, kind } => {
-                let wanted = lease.spec.powered_on == Some(*kind == ResetKind::On);
+                let wanted_on = if is_past_its_deadline(&lease) { Some(false) } else { lease.spec.powered_on };
+                let wanted = wanted_on == Some(*kind == ResetKind::On);
                 let restarts = self.asked[index].restarts > 0 && lease.spec.powered_on != Some(false);
                 self.require(Rule::Cause, live && (wanted || restarts) && !self.has_job_under_way(index));
                 let warrant = if wanted { Warrant::Plain } else { Warrant::Restart };
@@ -145,7 +179,9 @@ impl State {
     pub fn judge_job(&mut self, new: &AapJob) {
         self.require(Rule::OneJobPerIntent, self.jobs.iter().all(|job| job.token != new.token));
         let answered_for = |job: &AapJob| self.store.alive(job.lease).is_some();
-        let overlaps = |job: &AapJob| job.host == new.host && job.progress.is_active() && answered_for(job);
+        let own_wipe = self.store.alive(new.lease).is_some_and(Lease::is_host_wipe);
+        let overlaps =
+            |job: &AapJob| job.host == new.host && job.progress.is_active() && (own_wipe || answered_for(job));
         self.require(Rule::OneJobPerHost, !(answered_for(new) && self.jobs.iter().any(overlaps)));
 
         let (asked, latest) = (self.asked[new.lease], self.jobs.iter().rfind(|job| job.lease == new.lease));
@@ -170,6 +206,9 @@ impl State {
     /// Before a record is replaced or deleted.
     pub fn judge_record(&mut self, writer: Option<usize>, host: usize, record: Option<&HostRecord>) {
         self.require(Rule::OneHolder, self.store.live_holder(host).is_none_or(|holder| Some(holder) == writer));
+        if let Some(quota) = self.quota.filter(|_| record.is_some() && self.store.live_holder(host).is_none()) {
+            self.require(Rule::Quota, (0..2).filter_map(|host| self.store.live_holder(host)).count() < quota);
+        }
         if self.store.is_dirty(host) {
             let stays_dirty = record.is_some_and(|record| record.dirty.is_some());
             self.require(Rule::DirtyStays, stays_dirty || self.machines[host].tenant.is_none());
@@ -194,6 +233,8 @@ impl State {
                 let host = host_index(host_id).unwrap();
                 self.require(Rule::OneHolder, self.store.holder(host) == Some(index));
                 self.require(Rule::DirtyStays, self.machines[host].tenant.is_none());
+                let known = self.view.known.marks[host];
+                self.require(Rule::OnlyFreeHosts, known.withdrawal.is_none() && !known.faulty);
             }
             Edit::Release { .. } => {
                 let wiped = self.machines.iter().all(|machine| machine.tenant != Some(index));
@@ -246,7 +287,22 @@ impl State {
                 let latest = self.jobs.iter().rfind(|job| job.lease == index);
                 headline.stalled && latest.is_some_and(|job| job.hung || job.progress == JobProgress::Failed)
             }
-            Some(Reason::NoFreeHost) => store.records[0].is_some() || other_names(0),
+            Some(Reason::NoFreeHost) if lease.meta.labels.contains_key(GROUP_LABEL) => {
+                let other = store.alive(1 - index);
+                let disturbed = store.marks[0].version > 0 || other.is_none_or(|other| other.is_paused());
+                let holds_nothing = (0..2).all(|host| store.holder(host) != Some(index));
+                disturbed && holds_nothing
+            }
+            Some(Reason::NoFreeHost) => {
+                store.records[0].is_some()
+                    || other_names(0)
+                    || store.marks[0].faulty
+                    || store.marks[0].withdrawal.is_some()
+            }
+            Some(Reason::QuotaExceeded) => (0..2).any(|host| store.live_holder(host) == Some(1 - index)),
+            Some(Reason::HostUnavailable) => named.is_some_and(|host| store.marks[host].withdrawal.is_some()),
+            Some(Reason::HostMaintenance) => return named.is_some_and(|host| self.in_maintenance(host)),
+            Some(Reason::Locked) => lease.is_locked(),
             _ => false,
         };
         let waits_with_the_wipe = headline.reason == Some(Reason::TemplateFailed);

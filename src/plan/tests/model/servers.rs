@@ -1,6 +1,6 @@
 //! AAP, the machines, the network between them and the daemon, and time.
 
-use std::time::Duration;
+use std::{hash::Hash, time::Duration};
 
 use jiff::Timestamp;
 
@@ -94,12 +94,19 @@ pub enum ServerStep {
     JobFails(usize),
     JobHangs(usize),
     Tick,
+    /// The wall clock moves, and no time passes.
+    ClockJumps {
+        forward: bool,
+    },
 }
 
 impl ServerStep {
     pub fn is_fault(self) -> bool {
         use ServerStep::*;
-        matches!(self, Refuse(_) | TimeOut(_) | IgnoreReset(_) | Drift(_) | JobFails(_) | JobHangs(_))
+        matches!(
+            self,
+            Refuse(_) | TimeOut(_) | IgnoreReset(_) | Drift(_) | JobFails(_) | JobHangs(_) | ClockJumps { .. }
+        )
     }
 }
 
@@ -161,6 +168,7 @@ impl State {
             ServerStep::JobFails(index) => self.jobs.change(|jobs| jobs[index].progress = JobProgress::Failed),
             ServerStep::JobHangs(index) => self.jobs.change(|jobs| jobs[index].hung = true),
             ServerStep::Tick => self.tick(),
+            ServerStep::ClockJumps { forward } => self.jump(if forward { START - TICK } else { START + TICK }),
         }
     }
 
@@ -224,15 +232,40 @@ impl State {
         });
     }
 
+    /// `seen_as` is how the start of a grace period looks afterwards.
+    fn jump(&mut self, seen_as: Timestamp) {
+        for index in 0..2 {
+            self.shift(index, ("jump", seen_as), |op| {
+                op.expiry.off_since.iter_mut().for_each(|since| *since = seen_as)
+            });
+            if self.store.leases[index].is_some() {
+                self.note(index, Observation::ClockJumped);
+            }
+        }
+    }
+
+    /// Changes the stored times in the store and in the daemon's view alike.
+    fn shift(&mut self, index: usize, cause: impl Hash + Copy, change: impl Fn(&mut Operation)) {
+        let shifted = |lease: &Option<Shared<Lease>>| {
+            let mut lease = lease.clone()?;
+            lease.change_for(cause, |lease| {
+                let conditions = lease.status.conditions.iter_mut();
+                for condition in conditions.filter(|condition| condition.name == "Operation") {
+                    let mut op = Operation::parse(&condition.message).unwrap();
+                    change(&mut op);
+                    condition.message = op.to_json();
+                }
+            });
+            Some(lease)
+        };
+        self.store.change(|store| store.leases[index] = shifted(&store.leases[index]));
+        self.show_lease(index, shifted(&self.view.known.leases[index]));
+    }
+
     fn tick(&mut self) {
         for index in 0..2 {
-            let aged = |lease: &Option<Shared<Lease>>| {
-                let mut lease = lease.clone()?;
-                lease.change_for("tick", age_operation);
-                Some(lease)
-            };
-            self.store.change(|store| store.leases[index] = aged(&store.leases[index]));
-            self.show_lease(index, aged(&self.view.known.leases[index]));
+            self.note_rest(index);
+            self.shift(index, "tick", age_operation);
             self.actors[index].driver.change_for("tick", age_observations);
         }
     }
@@ -250,11 +283,8 @@ fn age<'a>(times: impl IntoIterator<Item = &'a mut Timestamp>) {
     times.into_iter().for_each(|time| *time = START - TICK);
 }
 
-fn age_operation(lease: &mut Lease) {
-    let Some(condition) = lease.status.conditions.iter_mut().find(|condition| condition.name == "Operation") else {
-        return;
-    };
-    let mut op = Operation::parse(&condition.message).unwrap();
+fn age_operation(op: &mut Operation) {
+    age(&mut op.expiry.off_since);
     age(op.jobs.launch.iter_mut().chain(&mut op.jobs.unconfirmed).map(|launch| &mut launch.at));
     age(op.power.reset.iter_mut().flat_map(|reset| [&mut reset.at, &mut reset.since]));
     age(op
@@ -264,11 +294,16 @@ fn age_operation(lease: &mut Lease) {
         .map(|cancel| &mut cancel.at)
         .chain(&mut op.jobs.failed_at)
         .chain(&mut op.power.drifts));
-    condition.message = op.to_json();
 }
 
 fn age_observations(Driver { seen, .. }: &mut Driver) {
-    let streaks: [Option<&mut FailureStreak>; 7] = [
+    age(seen
+        .off_since
+        .iter_mut()
+        .chain(&mut seen.clock_jumped_at)
+        .chain(seen.jobs_left.iter_mut().map(|check| &mut check.at)));
+    let streaks: [Option<&mut FailureStreak>; 8] = [
+        seen.delete_failures.as_deref_mut(),
         seen.write_failures.as_mut(),
         seen.bmc.as_mut().and_then(|check| check.result.as_mut().err()),
         seen.template.as_mut().and_then(|check| check.result.as_mut().err()),

@@ -19,7 +19,10 @@ use super::{
     servers::{AapJob, Call, Machine, ServerStep},
     users::{Asked, UserAction},
 };
-use crate::lease::{ConditionType, HostRecord, Lease, Version};
+use crate::{
+    host::Withdrawal,
+    lease::{ConditionType, HostRecord, Lease, Version},
+};
 
 pub const HOSTS: [&str; 2] = ["h1", "h2"];
 pub const LEASES: [&str; 2] = ["a", "b"];
@@ -116,6 +119,15 @@ pub struct Store {
     pub leases: [Option<Shared<Lease>>; 2],
     pub records: [Option<Shared<HostRecord>>; 2],
     pub record_versions: [Version; 2],
+    pub marks: [Marks; 2],
+}
+
+/// A host's cordon and status, which the model watches as one object.
+#[derive(Clone, Copy, Default, PartialEq, Hash)]
+pub struct Marks {
+    pub withdrawal: Option<Withdrawal>,
+    pub faulty: bool,
+    pub version: Version,
 }
 
 impl Store {
@@ -126,7 +138,7 @@ impl Store {
 
     pub fn holder(&self, host: usize) -> Option<usize> {
         let record = self.records[host].as_ref()?;
-        LEASES.iter().position(|name| *name == record.holder.name)
+        LEASES.iter().position(|name| record.holder.uid.ends_with(name))
     }
 
     pub fn live_holder(&self, host: usize) -> Option<usize> {
@@ -150,6 +162,8 @@ pub struct State {
     pub asked: Shared<[Asked; 2]>,
     pub user_actions_left: u8,
     pub faults_left: u8,
+    /// The most hosts that the leases may hold.
+    pub quota: Option<usize>,
     pub broken: Option<Rule>,
 }
 
@@ -194,7 +208,15 @@ impl Step {
 
     /// Whether time may pass before it is taken.
     pub fn may_be_late(self) -> bool {
-        matches!(self, Self::Daemon(DaemonStep::WatchLease(_) | DaemonStep::WatchRecord(_) | DaemonStep::Sweep(_)))
+        matches!(
+            self,
+            Self::Daemon(
+                DaemonStep::WatchLease(_)
+                    | DaemonStep::WatchRecord(_)
+                    | DaemonStep::WatchMarks(_)
+                    | DaemonStep::Sweep(_)
+            )
+        )
     }
 
     /// Whether the daemon writes or acts.

@@ -1,12 +1,20 @@
 //! What tenants, operators and other controllers do to a lease, at any moment.
 
+use std::time::Duration;
+
 use serde_json::json;
 
-use super::state::{HOSTS, State, Step, host_index};
+use super::state::{HOSTS, Marks, Shared, State, Step, host_index};
 use crate::{
-    lease::{Kind, Lease, PAUSED_ANNOTATION, Phase, REQUEST_ANNOTATION, Request, Status},
-    plan::tests::fixtures::{CLASS, delete, edit_spec},
+    host::Withdrawal,
+    lease::{
+        EXPIRES_ANNOTATION, Kind, LOCKED_ANNOTATION, Lease, PAUSED_ANNOTATION, Phase, REQUEST_ANNOTATION, Request,
+        Status,
+    },
+    plan::tests::fixtures::{CLASS, START, delete, edit_spec, host_wipe},
 };
+
+const DAY: Duration = Duration::from_hours(24);
 
 /// Those that toggle something can be done again to undo them.
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
@@ -26,6 +34,15 @@ pub enum UserAction {
     Clear,
     FalseReady,
     LoseStatus,
+    /// Moves the deadline into the past, or back into the future.
+    ToggleDeadline,
+    ToggleLock,
+    /// These three are for the host with the lease's number.
+    ToggleCordon,
+    ToggleMaintenance,
+    ToggleFault,
+    /// `hostleased wipe` of the first host, in the second lease's place. The command's own checks may be out of date.
+    Wipe,
 }
 
 /// What people have asked for and allowed, for the rules to compare with what the daemon does.
@@ -42,6 +59,8 @@ pub struct Asked {
     pub obscured: bool,
     /// The hosts that the lease has had a launch recorded for.
     pub touched: [bool; 2],
+    /// Time has truly passed while the lease showed that it had expired, with its host off.
+    pub rested: bool,
 }
 
 impl State {
@@ -57,6 +76,11 @@ impl State {
     }
 
     fn allows(&self, index: usize, user_action: UserAction) -> bool {
+        match user_action {
+            UserAction::ToggleCordon | UserAction::ToggleMaintenance | UserAction::ToggleFault => return index == 0,
+            UserAction::Wipe => return index == 1 && !self.asked[index].decided,
+            _ => {}
+        }
         let Some(lease) = self.store.alive(index) else {
             return user_action == UserAction::Clear && self.left_dirty(index).is_some() && self.is_idle(index);
         };
@@ -86,6 +110,22 @@ impl State {
     }
 
     pub fn take_user_action(&mut self, index: usize, user_action: UserAction) {
+        let toggled = |marks: Marks, how| Marks { withdrawal: marks.withdrawal.xor(Some(how)), ..marks };
+        let marks = Marks { version: self.store.marks[index].version + 1, ..self.store.marks[index] };
+        let marks = match user_action {
+            UserAction::ToggleCordon => toggled(marks, Withdrawal::Cordoned),
+            UserAction::ToggleMaintenance => toggled(marks, Withdrawal::Maintenance),
+            UserAction::ToggleFault => Marks { faulty: !marks.faulty, ..marks },
+            UserAction::Wipe => {
+                self.asked.change(|asked| asked[index].decided = true);
+                return self.put_lease(index, Shared::new(host_wipe()));
+            }
+            _ => return self.change_lease(index, user_action),
+        };
+        self.store.change(|store| store.marks[index] = marks);
+    }
+
+    fn change_lease(&mut self, index: usize, user_action: UserAction) {
         let Some(lease) = self.store.alive(index) else {
             let host = self.left_dirty(index).unwrap();
             self.store.change(|store| store.records[host] = None);
@@ -126,6 +166,13 @@ fn change(lease: &mut Lease, user_action: UserAction) {
         UserAction::Ask(request) => drop(lease.meta.annotations.insert(REQUEST_ANNOTATION.into(), request.to_string())),
         UserAction::TogglePause if lease.is_paused() => drop(lease.meta.annotations.remove(PAUSED_ANNOTATION)),
         UserAction::TogglePause => drop(lease.meta.annotations.insert(PAUSED_ANNOTATION.into(), "true".into())),
+        UserAction::ToggleDeadline => {
+            let deadline = if is_past_its_deadline(lease) { START + 100 * DAY } else { START - DAY };
+            lease.meta.annotations.insert(EXPIRES_ANNOTATION.into(), deadline.to_string());
+        }
+        UserAction::ToggleLock => {
+            drop(lease.meta.annotations.insert(LOCKED_ANNOTATION.into(), (!lease.is_locked()).to_string()))
+        }
         UserAction::Delete => delete(lease),
         UserAction::Purge => {
             delete(lease);
@@ -135,4 +182,8 @@ fn change(lease: &mut Lease, user_action: UserAction) {
         UserAction::LoseStatus => lease.status = Status::default(),
         _ => {}
     }
+}
+
+pub fn is_past_its_deadline(lease: &Lease) -> bool {
+    lease.asked_deadline().is_some_and(|deadline| deadline.unwrap() < START)
 }

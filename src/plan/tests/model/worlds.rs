@@ -1,6 +1,6 @@
 //! The worlds that are checked, and how far. `scripts/model-check` chooses larger bounds through `MODEL_CHECK`.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -12,10 +12,11 @@ use super::{
     users::UserAction::{self, *},
 };
 use crate::{
+    config::{Policy, Quota},
     fault::Reason::{self, *},
     job::JobProgress,
     lease::{
-        JobType, Kind, Lease,
+        GROUP_LABEL, GROUP_SIZE_ANNOTATION, JobType, Kind, Lease,
         Request::{Abandon, Adopt, Reprovision, Restart, Retry},
     },
     plan::tests::fixtures::*,
@@ -46,12 +47,22 @@ type Bound = (u8, u8);
 
 impl World {
     fn new(hosts: usize, leases: impl IntoIterator<Item = Lease>, user_actions: &'static [UserAction]) -> Self {
+        Self::with(policy(), hosts, leases, user_actions)
+    }
+
+    fn with(
+        mut policy: Policy,
+        hosts: usize,
+        leases: impl IntoIterator<Item = Lease>,
+        user_actions: &'static [UserAction],
+    ) -> Self {
         let mut start = State::default();
         leases.into_iter().enumerate().for_each(|(index, lease)| start.put_lease(index, Shared::new(lease)));
-        let mut policy = policy();
+        start.quota = policy.quotas.first().map(|quota| quota.hosts);
         policy.jobs.max_attempts = 2;
         policy.allocate = start.store.leases.iter().flatten().any(|lease| lease.is_unplaced());
         let mut world = Self {
+            settings: digest(&(format!("{policy:?}"), hosts)),
             policy: Arc::new(policy),
             hosts: Arc::new(host_list(HOSTS[..hosts].iter().map(|id| host(id, &[])))),
             user_actions,
@@ -78,7 +89,7 @@ impl World {
 }
 
 /// Within its own bounds all of `reasons` must be reached, so that a world cannot pass by going nowhere.
-fn check(name: &str, world: fn() -> World, quick: &[Bound], deep: &[Bound], reasons: &[Reason]) {
+fn check(name: &str, world: impl Fn() -> World, quick: &[Bound], deep: &[Bound], reasons: &[Reason]) {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let (bounds, threads, reasons) = match std::env::var("MODEL_CHECK").as_deref() {
         Err(_) => (quick.to_vec(), 1, reasons),
@@ -207,4 +218,87 @@ fn two_hosts_are_allocated_to_two_leases_at_once() {
         World::new(2, leases, &[Delete, TogglePause])
     };
     check("plenty", world, &[(1, 1)], &[(2, 1)], &[Allocating, Ready]);
+}
+
+#[test]
+fn a_host_goes_into_maintenance_under_its_lease() {
+    let world = || {
+        World::new(1, [lease_at(0, json!({"poweredOn": true}))], &[ToggleMaintenance, TogglePower, ToggleImage, Delete])
+            .settled()
+    };
+    check("maintenance", world, &[(2, 0)], &[(2, 1), (3, 0)], &[HostMaintenance, Deprovisioning]);
+}
+
+fn wanting_any_host(index: usize) -> Lease {
+    let mut lease = lease_at(index, unplaced());
+    edit_spec(&mut lease, &json!({"templateID": "noop"}));
+    lease
+}
+
+#[test]
+fn a_host_is_withdrawn_or_fails_while_it_is_allocated() {
+    let world = || World::new(2, [wanting_any_host(0)], &[ToggleCordon, ToggleMaintenance, ToggleFault]);
+    check("withdrawal", world, &[(1, 1)], &[(2, 1)], &[Allocating, Ready]);
+}
+
+#[test]
+fn a_host_is_wiped_as_its_lease_goes() {
+    let world = || {
+        let user_actions = &[Wipe, Purge, Ask(Abandon), ToggleMaintenance];
+        World::new(1, [lease_at(0, json!({}))], user_actions).settled().then(0, Delete)
+    };
+    check("own wipe", world, &[(1, 0)], &[(2, 0), (1, 1)], &[Deprovisioning]);
+}
+
+#[test]
+fn a_host_is_wiped_after_its_lease_was_removed_by_force() {
+    let world = || World::new(1, [lease_at(0, json!({}))], &[ToggleMaintenance]).settled().then(0, Purge).then(1, Wipe);
+    check("orphan", world, &[(0, 1), (1, 0)], &[(1, 1), (0, 2)], &[Deprovisioning, LaunchUnconfirmed]);
+}
+
+#[test]
+fn a_wipe_and_a_new_lease_race_for_a_host() {
+    let world = || World::new(1, [lease_at(0, json!({"templateID": "noop"}))], &[Wipe]);
+    check("wipe race", world, &[(1, 0)], &[(1, 1)], &[HostConflict, Ready]);
+}
+
+#[test]
+fn a_lease_expires() {
+    let world = || {
+        let mut policy = policy();
+        policy.expiry.delete_after = Some(Duration::from_mins(5));
+        let user_actions = &[ToggleDeadline, TogglePause, ToggleMaintenance, ToggleImage];
+        World::with(policy, 1, [lease_at(0, json!({"poweredOn": true}))], user_actions)
+            .settled()
+            .then(0, ToggleDeadline)
+    };
+    check("expiry", world, &[(1, 0), (0, 1)], &[(1, 1), (2, 0), (0, 2)], &[Expired, Deprovisioning, Ready]);
+}
+
+#[test]
+fn a_lease_is_locked() {
+    let world = || World::new(1, [lease_at(0, json!({}))], &[ToggleLock, ToggleImage, Ask(Reprovision)]).settled();
+    check("lock", world, &[(2, 0)], &[(2, 1), (3, 0)], &[Locked]);
+}
+
+#[test]
+fn a_group_of_two_is_placed() {
+    let member = |index| {
+        let mut lease = wanting_any_host(index);
+        lease.meta.labels.insert(GROUP_LABEL.into(), "pair".into());
+        lease.meta.annotations.insert(GROUP_SIZE_ANNOTATION.into(), "2".into());
+        lease
+    };
+    let world = || World::new(2, [member(0), member(1)], &[Delete, ToggleCordon]);
+    check("group", world, &[(0, 1), (1, 0)], &[(1, 1), (0, 2)], &[Allocating, Ready]);
+}
+
+#[test]
+fn two_leases_share_a_quota_of_one() {
+    let world = || {
+        let quotas = vec![Quota { namespace: None, host_type: None, hosts: 1 }];
+        let leases = [wanting_any_host(0), lease_at(1, json!({"templateID": "noop", "externalHostID": "h2"}))];
+        World::with(Policy { quotas, ..policy() }, 2, leases, &[Delete, TogglePause])
+    };
+    check("quota", world, &[(0, 1), (1, 0)], &[(1, 1), (0, 2)], &[QuotaExceeded, Ready]);
 }
