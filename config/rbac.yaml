@@ -11,7 +11,7 @@ metadata:
   name: hostleased
   namespace: hostleased
 ---
-# The daemon can neither create nor delete a lease.
+# The daemon can neither create nor delete a lease. config/rbac-expiry.yaml lets it delete those that have expired.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -40,7 +40,7 @@ subjects:
     name: hostleased
     namespace: hostleased
 ---
-# Host records, the guard and the election.
+# The daemon's own objects, such as host records, cordons and the history, and the election.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -33,7 +33,7 @@ pub struct LeaderContext {
     pub leadership: Leadership,
     pub write_limiter: WriteLimiter,
     pub events: Events,
-    pub history: Recorder,
+    pub history: Rc<Recorder>,
     pub subscriptions: RefCell<JobSubscriptions>,
     last_id: Cell<u64>,
     stopping: Cell<bool>,
@@ -41,13 +41,13 @@ pub struct LeaderContext {
 }
 
 impl LeaderContext {
-    pub fn new(services: Rc<Services>, leadership: Leadership, events: Events) -> Self {
+    pub fn new(services: Rc<Services>, leadership: Leadership, events: Events, history: Rc<Recorder>) -> Self {
         Self {
             services,
             leadership,
             write_limiter: WriteLimiter::new(MAX_CONCURRENT_WRITES),
             events,
-            history: Recorder,
+            history,
             subscriptions: RefCell::default(),
             last_id: Cell::new(0),
             stopping: Cell::new(false),

@@ -6,12 +6,16 @@ use futures::{
     FutureExt,
     future::{Shared, join, join3},
 };
-use tokio::sync::{oneshot, watch};
+use tokio::{
+    sync::{oneshot, watch},
+    time::timeout,
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     context::{LeaderContext, Leadership},
     events::Events,
+    history::Recorder,
     job_watcher::JobWatcher,
     messages::Ping,
     services::Services,
@@ -21,6 +25,8 @@ use super::{
 use crate::{store::LeaderState, telemetry::Role};
 
 const PING_LIMIT: Duration = Duration::from_secs(10);
+/// How long a stop waits for the last entries to be recorded.
+const FLUSH_LIMIT: Duration = Duration::from_secs(3);
 
 type Stop = Shared<oneshot::Receiver<()>>;
 
@@ -47,7 +53,7 @@ impl Engine {
         }
     }
 
-    /// Finishes the calls in flight, logs out of the BMCs and resigns.
+    /// Finishes the calls in flight, logs out of the BMCs, resigns, and records what is left of the history.
     pub async fn stop(self) {
         drop(self.stop);
         let _ = self.task.await;
@@ -57,6 +63,7 @@ impl Engine {
 async fn run(services: Rc<Services>, identity: String, supervisor_addr: SupervisorAddr, stop: Stop) {
     let (announce, mut state) = watch::channel(LeaderState::default());
     let (resign, resigned) = oneshot::channel();
+    let history = Rc::new(Recorder::new(services.clone()));
     let terms = async {
         loop {
             let leadership = tokio::select! {
@@ -64,12 +71,19 @@ async fn run(services: Rc<Services>, identity: String, supervisor_addr: Supervis
                 _ = stop.clone() => break,
                 leadership = await_leadership(&services, &mut state) => leadership,
             };
-            lead(&services, leadership, &supervisor_addr, stop.clone()).await;
+            lead(&services, leadership, &history, &supervisor_addr, stop.clone()).await;
         }
-        services.bmcs.log_out().await;
-        drop(resign);
+        let hand_over = async {
+            services.bmcs.log_out().await;
+            drop(resign);
+        };
+        let _ = join(hand_over, timeout(FLUSH_LIMIT, history.flush())).await;
     };
-    join(services.store.run_election(&identity, announce, resigned), terms).await;
+    tokio::select! {
+        biased;
+        _ = join(services.store.run_election(&identity, announce, resigned), terms) => {}
+        () = history.run() => {}
+    }
 }
 
 async fn await_leadership(services: &Services, state: &mut watch::Receiver<LeaderState>) -> Leadership {
@@ -89,9 +103,15 @@ async fn await_leadership(services: &Services, state: &mut watch::Receiver<Leade
     }
 }
 
-async fn lead(services: &Rc<Services>, leadership: Leadership, supervisor_addr: &SupervisorAddr, stop: Stop) {
+async fn lead(
+    services: &Rc<Services>,
+    leadership: Leadership,
+    history: &Rc<Recorder>,
+    supervisor_addr: &SupervisorAddr,
+    stop: Stop,
+) {
     let (events, outbox) = Events::new();
-    let leader = Rc::new(LeaderContext::new(services.clone(), leadership.clone(), events));
+    let leader = Rc::new(LeaderContext::new(services.clone(), leadership.clone(), events, history.clone()));
     let actors = join3(
         supervise(services, "supervisor", || Supervisor::new(leader.clone(), supervisor_addr.clone())),
         supervise(services, "job watcher", || JobWatcher::new(leader.clone())),

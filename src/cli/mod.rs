@@ -13,6 +13,7 @@ mod explain;
 mod fleet;
 mod history;
 mod hosts;
+mod listing;
 mod manifest;
 mod names;
 mod output;

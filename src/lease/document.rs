@@ -8,7 +8,9 @@ use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{
     API_GROUP, API_VERSION, Condition, EXPIRES_ANNOTATION, Edit, Job, Kind, Lease, LeaseKey, Meta, PAUSED_ANNOTATION,
-    Phase, REQUEST_ANNOTATION, Spec, Status, version::config_version,
+    Phase, REQUEST_ANNOTATION, Spec, Status,
+    author::{Authors, Manager},
+    version::config_version,
 };
 use crate::text::sanitize;
 
@@ -37,6 +39,7 @@ struct StoredMeta {
     annotations: BTreeMap<String, String>,
     finalizers: Vec<String>,
     owner_references: Option<Value>,
+    managed_fields: Vec<Manager>,
 }
 
 #[derive(Default, Deserialize)]
@@ -175,7 +178,8 @@ impl Status {
 /// cannot spoil a list, nor pass for a lease that is gone.
 impl<'de> Deserialize<'de> for Lease {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Document { kind, metadata, spec, status } = Document::deserialize(deserializer)?;
+        let Document { kind, mut metadata, spec, status } = Document::deserialize(deserializer)?;
+        let authors = Authors::take(&mut metadata.annotations, &metadata.managed_fields, metadata.deletion_timestamp);
         let spec_json = spec.as_deref().map_or("{}", RawValue::get);
         let spec = Spec::parse(kind, spec_json);
         let status = Status::parse(kind, status.as_deref().map_or("{}", RawValue::get));
@@ -192,9 +196,11 @@ impl<'de> Deserialize<'de> for Lease {
                 created: metadata.creation_timestamp.unwrap_or_default(),
                 deleted: metadata.deletion_timestamp,
                 labels: metadata.labels,
-                annotations: metadata.annotations,
+                // Rebuilt, because a map that has been emptied keeps its memory.
+                annotations: metadata.annotations.into_iter().collect(),
                 finalizers: metadata.finalizers,
                 owner_references: metadata.owner_references,
+                authors,
             },
             spec,
             status: status.unwrap_or_default(),
@@ -265,6 +271,7 @@ impl Lease {
                 patch["metadata"]["annotations"] = json!({PAUSED_ANNOTATION: paused.then_some("true")});
             }
             Edit::SetDeadline(time) => patch["metadata"]["annotations"] = json!({EXPIRES_ANNOTATION: time}),
+            Edit::RemoveDeadline => patch["metadata"]["annotations"] = json!({EXPIRES_ANNOTATION: null}),
             Edit::Assign { host_id, host_class } => {
                 patch["spec"] = json!({"externalHostID": host_id, "hostClass": host_class});
             }
@@ -285,6 +292,7 @@ impl Lease {
             edited.spec = self.spec.clone();
         }
         edited.spec.invalid.clone_from(&self.spec.invalid);
+        edited.meta.authors.clone_from(&self.meta.authors);
         edited.meta.generation += i64::from(edited.spec != self.spec);
         edited
     }

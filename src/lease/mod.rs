@@ -1,5 +1,6 @@
 //! The resource in both of its kinds, and what is stored about it. No I/O.
 
+pub mod author;
 mod deadline;
 mod document;
 mod kind;

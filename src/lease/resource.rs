@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, EnumString};
 
-use super::{InvalidDeadline, Kind, Status, parse_deadline};
+use super::{InvalidDeadline, Kind, Status, author::Authors, parse_deadline};
 
 pub const PAUSED_ANNOTATION: &str = "hostleased.io/paused";
 pub const REQUEST_ANNOTATION: &str = "hostleased.io/request";
@@ -62,6 +62,7 @@ pub struct Meta {
     pub annotations: BTreeMap<String, String>,
     pub finalizers: Vec<String>,
     pub owner_references: Option<serde_json::Value>,
+    pub authors: Authors,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -108,6 +109,7 @@ pub enum Edit {
     RemoveRequest,
     SetPaused(bool),
     SetDeadline(Timestamp),
+    RemoveDeadline,
     Assign {
         host_id: String,
         host_class: String,

@@ -35,23 +35,35 @@ use crate::{
     fault::Reason,
     host::{Cordon, HostStatus},
     lease::{Edit, Guard, HostRecord, Kind, Lease, LeaseKey, Status, Version},
+    text::sanitize,
 };
 
 /// Where a manifest that names no namespace goes.
 pub const DEFAULT_NAMESPACE: &str = "default";
 
-/// Opens the store that `config` selects. It does not need the API server to be up, and it creates nothing: an embedded
-/// store reads as empty until its first write.
+/// Opens the store that `config` selects, for a command, whose changes it signs with the name of the [`user`]. It does not
+/// need the API server to be up, and it creates nothing: an embedded store reads as empty until its first write.
 pub async fn open(config: &Config) -> StoreResult<Arc<dyn LeaseStore>> {
-    open_with(config, IfAbsent::Leave).await
+    open_as(config, IfAbsent::Leave, user()).await
 }
 
-/// As [`open`], but the daemon should learn at its start whether it can make its file.
+/// For the daemon, which signs nothing, and should learn at its start whether it can make its file.
 pub async fn open_with(config: &Config, if_absent: IfAbsent) -> StoreResult<Arc<dyn LeaseStore>> {
+    open_as(config, if_absent, None).await
+}
+
+async fn open_as(config: &Config, if_absent: IfAbsent, user: Option<String>) -> StoreResult<Arc<dyn LeaseStore>> {
+    let scope = Scope::of(config);
     Ok(match &config.kubernetes {
-        Some(settings) => Arc::new(kubernetes::KubernetesStore::open(settings, Scope::of(config)).await?),
-        None => Arc::new(embedded::EmbeddedStore::open(&config.state_dir, Scope::of(config), if_absent).await?),
+        Some(settings) => Arc::new(kubernetes::KubernetesStore::open(settings, scope).await?.signing_as(user)),
+        None => Arc::new(embedded::EmbeddedStore::open(&config.state_dir, scope, if_absent).await?.signing_as(user)),
     })
+}
+
+/// The login name of whoever runs this command, even through `sudo`.
+pub fn user() -> Option<String> {
+    let names = ["SUDO_USER", "USER", "LOGNAME"].into_iter().filter_map(|variable| std::env::var(variable).ok());
+    names.map(|name| sanitize(&name)).find(|name| !name.is_empty())
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -202,6 +214,9 @@ pub trait LeaseStore: Send + Sync {
     /// Creates or updates a lease from a person's manifest, as `kubectl apply` would. A `resourceVersion` in it
     /// makes an update conditional.
     async fn apply(&self, manifest: &Value) -> StoreResult<Lease>;
+
+    /// What `apply` would return. Nothing is stored.
+    async fn preview(&self, manifest: &Value) -> StoreResult<Lease>;
 
     async fn delete(&self, key: &LeaseKey) -> StoreResult<()>;
 

@@ -7,7 +7,7 @@ use serde::{
     Serialize,
     de::{DeserializeOwned, IgnoredAny},
 };
-use strum::{Display, EnumIter};
+use strum::{Display, EnumIter, IntoStaticStr};
 
 use super::{Change, LeaseStore, StoreResult, wipes};
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     lease::{Guard, HostRecord, Kind, LeaseKey, Version, versioned},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum ObjectKind {
     /// A host record.

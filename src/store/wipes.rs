@@ -4,7 +4,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{LeaseStore, Object, ObjectKind, StoreResult};
-use crate::lease::{Kind, Lease, LeaseKey, Meta, versioned};
+use crate::lease::{
+    Kind, Lease, LeaseKey, Meta,
+    author::{Topic, sign_deletion},
+    versioned,
+};
 
 #[derive(Serialize, Deserialize)]
 struct Body {
@@ -27,6 +31,9 @@ pub fn read(kind: Kind, host: &str, object: &Object) -> Lease {
 /// The store gives the uid and the version, so the body has neither.
 fn body(wipe: &Lease, patch: &Value) -> String {
     let mut lease = wipe.to_document();
+    if let Some(user) = wipe.meta.authors.of(Topic::Deletion) {
+        json_patch::merge(&mut lease, &sign_deletion(Some(user)));
+    }
     json_patch::merge(&mut lease, patch);
     json_patch::merge(&mut lease, &json!({"metadata": {"uid": null, "resourceVersion": null}}));
     versioned::encode(&Body { host: wipe.key.name.to_string(), lease })
@@ -52,7 +59,7 @@ pub async fn remove(store: &dyn LeaseStore, wipe: &Lease) -> StoreResult<()> {
     store.delete_object(ObjectKind::Wipe, &wipe.key.name, wipe.meta.version).await
 }
 
-pub async fn create(store: &dyn LeaseStore, wipe: &Lease) -> StoreResult<Lease> {
-    let object = store.put_object(ObjectKind::Wipe, &wipe.key.name, body(wipe, &json!({})), None).await?;
+pub async fn create(store: &dyn LeaseStore, wipe: &Lease, user: Option<&str>) -> StoreResult<Lease> {
+    let object = store.put_object(ObjectKind::Wipe, &wipe.key.name, body(wipe, &sign_deletion(user)), None).await?;
     Ok(read(store.kind(), &wipe.key.name, &object))
 }

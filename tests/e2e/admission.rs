@@ -86,6 +86,7 @@ async fn what_decides_over_a_host_is_kept_to_operators_and_controllers() {
         (annotation("request", Some("abandon")), "are for operators"),
         (annotation("request", Some(" adopt\n")), "are for operators"),
         (annotation("paused", Some("True")), "hostleased.io/paused"),
+        (annotation("power-by", Some("ops")), "another's name"),
         (finalizers(&FINALIZERS[..1]), "management finalizer"),
         (finalizers(&FINALIZERS[1..]), "management finalizer"),
         (json!({"spec": {"hostClass": "other"}}), "spec.hostClass"),
@@ -137,6 +138,48 @@ async fn a_tenant_keeps_the_rest() {
         }
         assert_eq!(tenant.call(Method::DELETE, "/marked", &Value::Null).await, Ok(()));
     }
+}
+
+#[tokio::test]
+async fn a_tenant_sets_the_terms_of_a_lease_and_hears_at_once_of_a_slip() {
+    let rig = rig_with_leases(Store::HostLease).await;
+    let tenant = User::tenant(&rig).await;
+    let group = |size| json!({"metadata": {"labels": {"hostleased.io/group": "g"}, "annotations": {"hostleased.io/group-size": size}}});
+    let own_name = format!("system:serviceaccount:{}:tenant", rig.namespace());
+    rig.patch("plain", annotation("locked", Some("true"))).await;
+    rig.patch("plain", annotation("spec-by", Some("ops"))).await;
+    for patch in [
+        annotation("expires-at", Some("2030-01-31T17:00:00Z")),
+        annotation("expires-at", Some(" 2030-01-31t17:00:00.5+05:30")),
+        annotation("locked", None),
+        annotation("locked", Some("False")),
+        annotation("spec-by", None),
+        annotation("spec-by", Some(&own_name)),
+        group("8"),
+    ] {
+        assert_eq!(tenant.patch("plain", &patch).await, Ok(()), "{patch}");
+    }
+    let deadlines = ["2030-01-31", "2030-01-31T17:00:00", "2030-31-01T17:00:00Z", "0001-01-01T00:00:00Z", "14d"];
+    let slips = deadlines.map(|text| (annotation("expires-at", Some(text)), "such as 2030-01-31T17:00:00Z"));
+    for (patch, words) in slips.into_iter().chain([
+        (annotation("locked", Some("yes")), "hostleased.io/locked must be"),
+        (annotation("group-size", Some("8")), "with the label"),
+        (group("0"), "a whole number"),
+    ]) {
+        let outcome = tenant.patch("plain", &patch).await;
+        assert!(outcome.as_ref().is_err_and(|message| message.contains(words)), "{patch}: {outcome:?}");
+    }
+
+    // A command's signature is refused, and its change is not.
+    let mut manifest = rig.manifest("own", 0);
+    json_patch::merge(&mut manifest, &json!({"spec": {"hostClass": null, "externalHostID": null}}));
+    rig.write("own.json", &manifest.to_string());
+    let (mut command, cluster) = (rig.command(&["apply", "-f", "own.json"]), Cluster::shared().await);
+    command
+        .env("USER", "ops")
+        .env("HOSTLEASED__KUBERNETES__KUBECONFIG", cluster.kubeconfig(&cluster.url, &tenant.token));
+    Output::of(command).await.success();
+    assert_eq!(rig.lease("own").await["metadata"]["annotations"]["hostleased.io/spec-by"], Value::Null);
 }
 
 #[tokio::test]

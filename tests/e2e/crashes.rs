@@ -156,6 +156,7 @@ async fn create_use_and_delete(rig: &Rig) {
     rig.gone("a").await;
     assert!(succeeded(1));
     rig.until_no_records().await;
+    assert_eq!(crate::history::usage(rig).await, json!([["fc830", 1]]));
 }
 
 async fn kill_at_every_point(store: Store, required: &[&str]) {

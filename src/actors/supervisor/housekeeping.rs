@@ -1,4 +1,4 @@
-//! The writes that no lease asks for: the guard's count, and deleting the records of leases that are gone.
+//! The writes that no lease asks for: the guard's count, and tidying the records of leases that are gone.
 
 use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
@@ -50,7 +50,7 @@ impl Housekeeping {
         match task {
             _ if error == StoreError::Conflict => return Some(Duration::from_millis(250)),
             Task::Guard => tracing::warn!(%error, "cannot store the guard's count, so disruptions wait"),
-            Task::Sweep(host) => tracing::warn!(host, %error, "cannot delete the record of a host that is free"),
+            Task::Sweep(host) => tracing::warn!(host, %error, "cannot tidy the record of a host whose lease is gone"),
         }
         Some(services.backoff(self.failures))
     }

@@ -82,6 +82,17 @@ impl Database {
         Ok(outcome)
     }
 
+    /// As `write`, but all of `work` is undone, and a missing file is not created.
+    pub async fn rehearse<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Tables) -> Result<T, DatabaseError> + Send + 'static,
+    ) -> StoreResult<T> {
+        self.run(IfAbsent::Leave, |connection| {
+            work(Tables(&*connection.transaction_with_behavior(TransactionBehavior::Immediate)?))
+        })
+        .await
+    }
+
     /// An event is not worth a wait for the disk.
     pub async fn add_event(&self, event: Event) -> StoreResult<()> {
         self.run(IfAbsent::Create, move |connection| commit(connection, "NORMAL", |tables| tables.add_event(&event)))

@@ -4,7 +4,10 @@ use serde_json::{Map, Value, json};
 
 use super::database::{DatabaseError, Key, Row, Tables};
 use crate::{
-    lease::{Kind, Lease, LeaseKey, Meta, Version},
+    lease::{
+        Kind, Lease, LeaseKey, Meta, Version,
+        author::{sign_deletion, signatures},
+    },
     store::{DEFAULT_NAMESPACE, StoreError, schema},
 };
 
@@ -49,7 +52,13 @@ pub fn patch(tables: Tables, kind: Kind, key: &Key, patch: &Value) -> Result<Lea
 }
 
 /// No two leases ever have the same `version`, so it vouches for the uid too.
-pub fn delete(tables: Tables, kind: Kind, key: &Key, version: Option<Version>) -> Result<(), DatabaseError> {
+pub fn delete(
+    tables: Tables,
+    kind: Kind,
+    key: &Key,
+    version: Option<Version>,
+    user: Option<&str>,
+) -> Result<(), DatabaseError> {
     let row = tables.get(key)?.ok_or(StoreError::NotFound)?;
     if version.is_some_and(|version| version != row.version) {
         return Err(StoreError::Conflict.into());
@@ -57,13 +66,14 @@ pub fn delete(tables: Tables, kind: Kind, key: &Key, version: Option<Version>) -
     let mark = |document: &mut Value| {
         if !is_deleted(document) {
             document["metadata"]["deletionTimestamp"] = now();
+            json_patch::merge(document, &sign_deletion(user));
         }
     };
     update(tables, kind, row, mark).map(drop)
 }
 
 /// Sets what `manifest` has, removes what only the last manifest had, and leaves alone what others have set.
-pub fn apply(tables: Tables, kind: Kind, manifest: &Value) -> Result<Lease, DatabaseError> {
+pub fn apply(tables: Tables, kind: Kind, manifest: &Value, user: Option<&str>) -> Result<Lease, DatabaseError> {
     let given = &manifest["metadata"];
     let namespace = given["namespace"].as_str().unwrap_or(DEFAULT_NAMESPACE);
     let mut wanted = json!({});
@@ -89,8 +99,11 @@ pub fn apply(tables: Tables, kind: Kind, manifest: &Value) -> Result<Lease, Data
             let kept = finalizers(document).iter().filter(|name| !dropped(name));
             let added = finalizers(&wanted).iter().filter(|name| !finalizers(document).contains(name));
             let merged: Value = kept.chain(added).cloned().collect();
+            let old = document.clone();
             remove_dropped(document, &last, &wanted);
             json_patch::merge(document, &wanted);
+            let signed = signatures(&old, document, user);
+            json_patch::merge(document, &signed);
             document["metadata"]["finalizers"] = merged;
         })?
     } else {
@@ -98,6 +111,7 @@ pub fn apply(tables: Tables, kind: Kind, manifest: &Value) -> Result<Lease, Data
         let mut document = wanted.clone();
         let born = json!({"metadata": {"uid": uid, "generation": 1, "creationTimestamp": now()}});
         json_patch::merge(&mut document, &born);
+        json_patch::merge(&mut document, &signatures(&Value::Null, &wanted, user));
         store(tables, kind, Row { key: key.clone(), uid, version: 0, body: None }, document)?
     };
     tables.set_applied(&key, &wanted.to_string())?;

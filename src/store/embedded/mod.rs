@@ -28,7 +28,7 @@ use super::{
     Change, Event, LeaderState, LeaseStore, Object, ObjectKind, Presence, Snapshot, StoreResult, format::Scope,
     state_dir, wipes,
 };
-use crate::lease::{Edit, Kind, Lease, LeaseKey, Status, Version};
+use crate::lease::{Edit, Kind, Lease, LeaseKey, Status, Version, author::sign_edit};
 
 /// How often to look for other processes' writes.
 const POLL: Duration = Duration::from_millis(200);
@@ -41,12 +41,17 @@ pub struct EmbeddedStore {
 
     state_dir: PathBuf,
     scope: Scope,
+    user: Option<String>,
 }
 
 impl EmbeddedStore {
     pub async fn open(state_dir: &Path, scope: Scope, if_absent: IfAbsent) -> StoreResult<Self> {
         let database = Database::open(state_dir, if_absent).await?;
-        Ok(Self { database, kind: Kind::default(), state_dir: state_dir.into(), scope })
+        Ok(Self { database, kind: Kind::default(), state_dir: state_dir.into(), scope, user: None })
+    }
+
+    pub fn signing_as(self, user: Option<String>) -> Self {
+        Self { user, ..self }
     }
 
     /// `None` for the other kind's leases and other shards' guards.
@@ -90,6 +95,11 @@ impl EmbeddedStore {
 
     async fn row(&self, key: Key) -> StoreResult<Option<Row>> {
         self.database.read(move |tables| tables.get(&key)).await
+    }
+
+    async fn delete_lease(&self, key: &LeaseKey, version: Option<Version>) -> StoreResult<()> {
+        let (kind, key, user) = (self.kind, leases::key(self.kind, key), self.user.clone());
+        self.database.write(move |tables| leases::delete(tables, kind, &key, version, user.as_deref())).await
     }
 
     async fn patch(&self, lease: &Lease, patch: Value) -> StoreResult<Lease> {
@@ -138,25 +148,28 @@ impl LeaseStore for EmbeddedStore {
     }
 
     async fn edit(&self, lease: &Lease, edit: &Edit) -> StoreResult<Lease> {
-        self.patch(lease, lease.edit_patch(edit)).await
+        self.patch(lease, sign_edit(lease.edit_patch(edit), self.user.as_deref())).await
     }
 
     async fn apply(&self, manifest: &Value) -> StoreResult<Lease> {
+        let (kind, manifest, user) = (self.kind, manifest.clone(), self.user.clone());
+        self.database.write(move |tables| leases::apply(tables, kind, &manifest, user.as_deref())).await
+    }
+
+    async fn preview(&self, manifest: &Value) -> StoreResult<Lease> {
         let (kind, manifest) = (self.kind, manifest.clone());
-        self.database.write(move |tables| leases::apply(tables, kind, &manifest)).await
+        self.database.rehearse(move |tables| leases::apply(tables, kind, &manifest, None)).await
     }
 
     async fn delete(&self, key: &LeaseKey) -> StoreResult<()> {
-        let (kind, key) = (self.kind, leases::key(self.kind, key));
-        self.database.write(move |tables| leases::delete(tables, kind, &key, None)).await
+        self.delete_lease(key, None).await
     }
 
     async fn delete_unchanged(&self, lease: &Lease) -> StoreResult<()> {
         if lease.is_host_wipe() {
             return wipes::remove(self, lease).await;
         }
-        let (kind, key, version) = (self.kind, leases::key(self.kind, &lease.key), lease.meta.version);
-        self.database.write(move |tables| leases::delete(tables, kind, &key, Some(version))).await
+        self.delete_lease(&lease.key, Some(lease.meta.version)).await
     }
 
     async fn write_nics(&self, lease: &Lease, macs: &[String]) -> StoreResult<Lease> {
@@ -164,7 +177,7 @@ impl LeaseStore for EmbeddedStore {
     }
 
     async fn create_wipe(&self, wipe: &Lease) -> StoreResult<Lease> {
-        wipes::create(self, wipe).await
+        wipes::create(self, wipe, self.user.as_deref()).await
     }
 
     fn guard_id(&self) -> String {

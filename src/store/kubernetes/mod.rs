@@ -7,6 +7,7 @@ mod crd_check;
 mod election;
 mod kubeconfig;
 mod readiness;
+mod signing;
 mod watcher;
 
 use std::{future::ready, sync::Arc};
@@ -43,6 +44,7 @@ pub struct KubernetesStore {
     settings: config::Kubernetes,
     scope: Scope,
     broken_watches: watch::Sender<usize>,
+    user: Option<String>,
 }
 
 impl Watched for Lease {
@@ -59,7 +61,11 @@ impl KubernetesStore {
         let mut settings = settings.clone();
         settings.namespaces.sort();
         settings.namespaces.dedup();
-        Ok(Self { api, election_api, clock, settings, scope, broken_watches: watch::Sender::new(0) })
+        Ok(Self { api, election_api, clock, settings, scope, broken_watches: watch::Sender::new(0), user: None })
+    }
+
+    pub fn signing_as(self, user: Option<String>) -> Self {
+        Self { user, ..self }
     }
 
     fn leases<'a>(&self, namespace: &'a str) -> Collection<'a> {
@@ -91,6 +97,15 @@ impl KubernetesStore {
             watcher.list(|lease| snapshot.leases.push(lease)).await?;
         }
         Ok((snapshot, config_maps, leases))
+    }
+
+    /// Our own words name a misspelt field better than the server's.
+    fn checked_key(&self, manifest: &Value) -> StoreResult<LeaseKey> {
+        let mut checked = manifest.clone();
+        json_patch::merge(&mut checked, &json!({"metadata": {"namespace": DEFAULT_NAMESPACE}}));
+        super::schema::validate(self.kind(), &checked, None).map_err(StoreError::Refused)?;
+        let part = |name: &str| manifest["metadata"][name].as_str();
+        Ok(LeaseKey::new(part("namespace").unwrap_or(DEFAULT_NAMESPACE), part("name").unwrap_or_default()))
     }
 
     async fn patch_status(&self, lease: &Lease, patch: Value) -> StoreResult<Lease> {
@@ -158,24 +173,21 @@ impl LeaseStore for KubernetesStore {
         if lease.is_host_wipe() {
             return wipes::patch(self, lease, &lease.edit_patch(edit)).await;
         }
-        let LeaseKey { namespace, name } = &lease.key;
-        self.api.send(self.leases(namespace).merge(name, &lease.edit_patch(edit))).await
+        self.edit_signed(&lease.key, lease.edit_patch(edit)).await
     }
 
     async fn apply(&self, manifest: &Value) -> StoreResult<Lease> {
-        let metadata = &manifest["metadata"];
-        let name = metadata["name"].as_str().unwrap_or_default();
-        let leases = self.leases(metadata["namespace"].as_str().unwrap_or(DEFAULT_NAMESPACE));
-        let options = PatchParams::apply("hostleased-apply").force();
-        let call = leases.call(|request| request.patch(name, &options, &Patch::Apply(manifest))).remedy(PERSON_REMEDY);
-        // Our own words name a misspelt field better than the server's.
-        let mut checked = manifest.clone();
-        json_patch::merge(&mut checked, &json!({"metadata": {"namespace": DEFAULT_NAMESPACE}}));
-        super::schema::validate(self.kind(), &checked, None).map_err(StoreError::Refused)?;
-        self.api.send(call).await
+        self.apply_signed(&self.checked_key(manifest)?, manifest).await
+    }
+
+    async fn preview(&self, manifest: &Value) -> StoreResult<Lease> {
+        self.send_apply(&self.checked_key(manifest)?, &signing::unsigned(manifest), true).await
     }
 
     async fn delete(&self, key: &LeaseKey) -> StoreResult<()> {
+        if let Ok(Some(lease)) = self.get(key).await {
+            self.sign_deletion(&lease).await;
+        }
         let call = self.leases(&key.namespace).delete(&key.name, None, None);
         self.api.send::<IgnoredAny>(call.remedy(PERSON_REMEDY)).await.map(drop)
     }
@@ -185,8 +197,9 @@ impl LeaseStore for KubernetesStore {
             return wipes::remove(self, lease).await;
         }
         let LeaseKey { namespace, name } = &lease.key;
-        let call = self.leases(namespace).delete(name, Some(lease.meta.version), Some(&lease.meta.uid));
-        self.api.send::<IgnoredAny>(call.remedy(EXPIRY_REMEDY)).await.map(drop)
+        let call = self.leases(namespace).delete(name, Some(self.sign_deletion(lease).await), Some(&lease.meta.uid));
+        let remedy = if self.user.is_some() { PERSON_REMEDY } else { EXPIRY_REMEDY };
+        self.api.send::<IgnoredAny>(call.remedy(remedy)).await.map(drop)
     }
 
     async fn write_nics(&self, lease: &Lease, macs: &[String]) -> StoreResult<Lease> {
@@ -194,7 +207,7 @@ impl LeaseStore for KubernetesStore {
     }
 
     async fn create_wipe(&self, wipe: &Lease) -> StoreResult<Lease> {
-        wipes::create(self, wipe).await
+        wipes::create(self, wipe, self.user.as_deref()).await
     }
 
     fn server_time(&self) -> Option<Timestamp> {

@@ -16,24 +16,6 @@ use crate::{
     },
 };
 
-macro_rules! in_both_stores {
-    ($($case:ident),* $(,)?) => {
-        mod embedded {
-            $(#[tokio::test]
-            async fn $case() {
-                super::$case(super::Site::embedded().await).await;
-            })*
-        }
-        mod kubernetes {
-            $(#[tokio::test]
-            #[ignore = "needs etcd and kube-apiserver: run scripts/test"]
-            async fn $case() {
-                super::$case(super::Site::kubernetes().await).await;
-            })*
-        }
-    };
-}
-
 in_both_stores![
     a_lease_is_read_as_it_was_written,
     only_the_spec_and_deletion_move_the_generation,

@@ -5,14 +5,18 @@ use serde_json::{Value, json};
 
 use super::open_folder;
 use crate::{
-    host::ResetKind,
-    lease::{HostRecord, Operation, Phase, Status, versioned::encode},
-    store::{HostObject, Object, ObjectKind, format::Scope, objects::read_guard},
+    host::{Cordon, HostStatus, ResetKind},
+    lease::{HostRecord, Kind, Operation, Phase, Status, author::Topic, versioned::encode},
+    store::{HostObject, Object, ObjectKind, format::Scope, objects::read_guard, wipes},
 };
 
 const OPERATION: &str = include_str!("../../../fixtures/formats/operation-v1.json");
 const RECORD: &str = include_str!("../../../fixtures/formats/host-record-v1.json");
 const GUARD: &str = include_str!("../../../fixtures/formats/guard-v1.json");
+const TENANCY: &str = include_str!("../../../fixtures/formats/host-record-tenancy-v1.json");
+const CORDON: &str = include_str!("../../../fixtures/formats/cordon-v1.json");
+const STATUS: &str = include_str!("../../../fixtures/formats/host-status-v1.json");
+const WIPE: &str = include_str!("../../../fixtures/formats/wipe-v1.json");
 const STORE: &str = include_str!("../../../fixtures/formats/store-v1.sql");
 
 fn parsed(text: &str) -> Value {
@@ -52,6 +56,26 @@ fn a_host_record_is_read_and_written_back_byte_for_byte() {
 }
 
 #[test]
+fn so_are_a_records_tenancy_and_a_cordon() {
+    assert_eq!(encode(&HostRecord::read("r4-u21", &stored(TENANCY))), compact(TENANCY));
+    assert_eq!(parsed(&encode(&Cordon::read("r4-u21", &stored(CORDON)))), parsed(CORDON));
+}
+
+#[test]
+fn a_hosts_status_is_read_with_its_hardware_and_what_is_missing() {
+    let status = HostStatus::read("r4-u21", &stored(STATUS));
+    assert_eq!((status.is_faulty(), status.parts.len(), &*status.missing[0].id), (true, 3, "A2"));
+    assert_eq!(json!(status.hardware), parsed(STATUS)["hardware"]);
+}
+
+#[test]
+fn a_wipe_is_read_as_a_deleted_lease() {
+    let wipe = wipes::read(Kind::HostLease, "r4-u21", &stored(WIPE));
+    assert!(wipe.is_host_wipe() && wipe.is_deleted() && wipe.has_finalizer() && wipe.unreadable.is_none());
+    assert_eq!((&*wipe.spec.template_id, wipe.meta.authors.of(Topic::Deletion)), ("rhel9", Some("ops")));
+}
+
+#[test]
 fn a_guard_is_read_and_written_back_byte_for_byte() {
     let guard = read_guard(&stored(GUARD));
     assert_eq!(encode(&guard), compact(GUARD));
@@ -77,6 +101,8 @@ async fn a_database_opens_with_all_that_it_held_and_takes_writes() {
 #[test]
 fn a_later_format_is_not_guessed_at() {
     assert!(Operation::parse(&as_format(2, OPERATION)).is_err());
+    assert!(Cordon::read("r4-u21", &stored(&as_format(2, CORDON))).maintenance);
+    assert!(wipes::read(Kind::HostLease, "r4-u21", &stored(&as_format(2, WIPE))).unreadable.is_some());
     assert!(HostRecord::read("r4-u21", &stored(&as_format(2, RECORD))).unreadable);
     assert!(read_guard(&stored(&as_format(2, GUARD))).tripped);
 }
@@ -92,6 +118,8 @@ fn a_guard_that_lacks_a_part_is_not_open() {
 /// Under another name, a dirty host would pass for a clean one, and two releases would each elect a leader.
 #[test]
 fn objects_keep_their_names() {
+    assert_eq!(ObjectKind::Cordon.name("r4-u21"), "cordon-r4-u21-d9fdbd1329d1941b9d358e96");
+    assert_eq!(ObjectKind::Usage.name("12"), "usage-12");
     assert_eq!(ObjectKind::Host.name("r4-u21"), "host-r4-u21-d9fdbd1329d1941b9d358e96");
     assert_eq!(Scope::new("redfish", None).guard_name(), "guard-redfish-95f33aca87239c2179260855");
     assert_eq!(Scope::new("redfish", Some("row-a")).election_name(), "leader-redfish-row-a-9fed502cbae1d17da2131350");

@@ -1,11 +1,33 @@
 //! The stores, against a real SQLite file and a real API server. Run them with `scripts/test`.
 
+/// Runs each case against both stores.
+macro_rules! in_both_stores {
+    ($($case:ident),* $(,)?) => {
+        mod embedded {
+            $(#[tokio::test]
+            async fn $case() {
+                super::$case(super::Site::embedded().await).await;
+            })*
+        }
+        mod kubernetes {
+            $(#[tokio::test]
+            #[ignore = "needs etcd and kube-apiserver: run scripts/test"]
+            async fn $case() {
+                super::$case(super::Site::kubernetes().await).await;
+            })*
+        }
+    };
+}
+
+mod authors;
 mod contract;
 mod election;
 mod embedded;
 mod formats;
+mod history;
 mod kubeconfig;
 mod kubernetes;
+mod objects;
 mod state_dir;
 
 #[allow(dead_code, reason = "the end-to-end tests use the rest")]
@@ -114,16 +136,20 @@ impl Site {
         LeaseKey::new(&self.namespace, name)
     }
 
-    /// Applies a plain lease, changed by a JSON merge patch.
-    async fn apply(&self, name: &str, patch: Value) -> StoreResult<Lease> {
+    /// A plain lease, changed by a JSON merge patch.
+    fn manifest(&self, name: &str, patch: &Value) -> Value {
         let mut manifest = json!({
             "apiVersion": "osac.openshift.io/v1alpha1",
             "kind": self.daemon.kind(),
             "metadata": {"namespace": self.namespace, "name": name},
             "spec": {"hostType": "fc830", "hostClass": "redfish", "externalHostID": "node-0", "templateID": "rhel9"},
         });
-        json_patch::merge(&mut manifest, &patch);
-        self.person.apply(&manifest).await
+        json_patch::merge(&mut manifest, patch);
+        manifest
+    }
+
+    async fn apply(&self, name: &str, patch: Value) -> StoreResult<Lease> {
+        self.person.apply(&self.manifest(name, &patch)).await
     }
 
     async fn create(&self, name: &str) -> Lease {

@@ -261,6 +261,10 @@ impl LeaseStore for Link {
         unreachable!("a daemon never creates a lease")
     }
 
+    async fn preview(&self, _: &Value) -> StoreResult<Lease> {
+        unreachable!("a daemon never creates a lease")
+    }
+
     async fn delete(&self, _: &LeaseKey) -> StoreResult<()> {
         unreachable!("a daemon deletes only what it has seen")
     }

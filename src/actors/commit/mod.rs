@@ -1,12 +1,14 @@
 //! Carries out a decision's writes, and reports what the store now holds.
 
+mod records;
+
 use std::sync::Arc;
 
 use super::context::LeaderContext;
 use crate::{
     config::Host,
     host::{Cordon, HostStatus},
-    lease::{Holder, HostRecord, Lease},
+    lease::{Edit, Lease},
     plan::{CommitError, Write, WriteError},
     store::{Change, StoreError, StoreResult},
     telemetry::Service,
@@ -25,6 +27,7 @@ impl<'a> Writer<'a> {
 
     pub async fn commit(&mut self, mut lease: Arc<Lease>, writes: Vec<Write>) -> Result<(), CommitError> {
         let store = &self.leader.services.store;
+        let releases = writes.iter().any(|write| matches!(write, Write::Edit(Edit::Release { .. })));
         for write in writes {
             let written = match &write {
                 Write::Status(status) => {
@@ -32,13 +35,11 @@ impl<'a> Writer<'a> {
                     let reply = self.call("status", store.write_status(&lease, status)).await;
                     self.note_lease(&mut lease, reply).await
                 }
-                Write::Edit(edit) => {
-                    let reply = self.call("edit", store.edit(&lease, edit)).await;
-                    self.note_lease(&mut lease, reply).await
-                }
-                Write::PutRecord(record) => self.put_record(record).await,
-                Write::TakeRecord { record, from } => self.take_record(record, from).await,
-                Write::DeleteRecord(record) => self.delete_record(record).await,
+                Write::Edit(edit @ Edit::Release { host_id }) => self.release(&mut lease, edit, host_id).await,
+                Write::Edit(edit) => self.edit(&mut lease, edit).await,
+                Write::PutRecord(record) => self.update_record(&lease, record, releases).await,
+                Write::TakeRecord { record, from } => self.take_record(&lease, record, from).await,
+                Write::DeleteRecord(record) => self.give_up_record(&lease, record).await,
                 Write::DeleteLease => {
                     let reply = self.call("delete", store.delete_unchanged(&lease)).await;
                     self.reread(&mut lease, reply).await
@@ -86,22 +87,25 @@ impl<'a> Writer<'a> {
         outcome
     }
 
+    async fn edit(&mut self, lease: &mut Arc<Lease>, edit: &Edit) -> StoreResult<()> {
+        if *edit == Edit::RemoveRequest {
+            self.leader.history.note_request(lease);
+        }
+        let reply = self.call("edit", self.leader.services.store.edit(lease, edit)).await;
+        self.note_lease(lease, reply).await
+    }
+
     /// A deletion's reply is no lease, and the next decision must not be made on the old one.
     async fn reread(&mut self, lease: &mut Arc<Lease>, reply: StoreResult<()>) -> StoreResult<()> {
         let fresh = match reply {
-            Ok(()) => self
-                .call("get", self.leader.services.store.get(&lease.key))
-                .await
-                .and_then(|it| it.ok_or(StoreError::NotFound)),
-            Err(error) => Err(error),
+            Ok(()) => self.call("get", self.leader.services.store.get(&lease.key)).await.transpose(),
+            Err(error) => Some(Err(error)),
+        };
+        let Some(fresh) = fresh else {
+            self.changes.push(Change::LeaseGone { key: lease.key.clone(), uid: lease.meta.uid.clone() });
+            return Ok(());
         };
         self.note_lease(lease, fresh).await
-    }
-
-    /// Deletes a clean record whose holder is gone.
-    pub async fn sweep(&mut self, record: &HostRecord) -> StoreResult<()> {
-        self.confirm_gone(&record.holder).await?;
-        self.delete_record(record).await
     }
 
     pub async fn call<T>(&self, operation: &'static str, call: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
@@ -131,40 +135,6 @@ impl<'a> Writer<'a> {
                 Err(error)
             }
         }
-    }
-
-    async fn take_record(&mut self, record: &HostRecord, from: &Holder) -> StoreResult<()> {
-        self.confirm_gone(from).await?;
-        self.put_record(record).await
-    }
-
-    /// The watch of leases may be behind that of records, so only a live read can say that a holder is gone.
-    async fn confirm_gone(&self, holder: &Holder) -> StoreResult<()> {
-        let lease = self.call("get", self.leader.services.store.get(&holder.key())).await?;
-        if holder.is_alive_as(lease.as_ref()) { Err(StoreError::Conflict) } else { Ok(()) }
-    }
-
-    async fn put_record(&mut self, record: &HostRecord) -> StoreResult<()> {
-        let reply = self.call("record", self.leader.services.store.put_record(record)).await;
-        self.note_record(record, reply.map(Some)).await
-    }
-
-    async fn delete_record(&mut self, record: &HostRecord) -> StoreResult<()> {
-        let reply = self.call("record", self.leader.services.store.delete_record(record)).await;
-        self.note_record(record, reply.map(|()| None)).await
-    }
-
-    async fn note_record(&mut self, record: &HostRecord, reply: StoreResult<Option<HostRecord>>) -> StoreResult<()> {
-        let outcome = reply.as_ref().map(drop).map_err(Clone::clone);
-        let stored = match reply {
-            Err(StoreError::Conflict) => self.call("get", self.leader.services.store.get_record(&record.host)).await,
-            reply => reply,
-        };
-        self.changes.extend(stored.ok().and_then(|stored| match stored {
-            Some(stored) => Some(Change::Record(stored)),
-            None => Some(Change::RecordGone { host: record.host.clone(), version: record.version? }),
-        }));
-        outcome
     }
 }
 
