@@ -48,7 +48,7 @@ pub(super) struct Unlisted<'a> {
 pub(super) struct Aliases {
     hosts: Arc<HostList>,
     by_previous_id: BTreeMap<String, Arc<Host>>,
-    /// Listed hosts that look like an unlisted one, and its id.
+    /// Listed hosts that look like an unlisted one, or have shown another's machine, and that one's id.
     successors: BTreeMap<String, String>,
     sightings: BTreeMap<String, Sighting>,
     /// The hosts that have shown each serial, in order of arrival.
@@ -118,6 +118,13 @@ impl Aliases {
         }
         if serial.is_some() {
             self.sightings.insert(id.to_owned(), Sighting { identity: identity.clone(), recorded });
+        }
+    }
+
+    /// If the host has shown another's machine, that stays known after its own record is gone.
+    pub fn remember_duplicate(&mut self, id: &str) {
+        if let Some(other) = self.seen_first_as(id).cloned() {
+            self.successors.insert(id.to_owned(), other);
         }
     }
 

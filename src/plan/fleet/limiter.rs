@@ -9,13 +9,10 @@ use jiff::Timestamp;
 
 use super::HostBinding;
 use crate::{
-    config::Policy,
+    config::{GuardScope, Policy},
     lease::{Guard, Lease, LeaseKey},
     plan::{Admission, AdmissionRequest, Previous, Work, admission::stagger_group, schedule::later},
 };
-
-/// Launches in flight at once. The rest wait before they record an intent, so a crash leaves few to search for.
-const MAX_CONCURRENT_LAUNCHES: usize = 64;
 
 type Seq = u64;
 
@@ -53,6 +50,8 @@ pub struct Limiter {
     last_seq: Seq,
     applicants: BTreeMap<LeaseKey, Applicant>,
     at_guard: BTreeMap<Seq, LeaseKey>,
+    /// Those at the guard that it does not hold, and has yet to count.
+    uncounted: BTreeSet<Seq>,
     lanes: BTreeMap<Lane, Queue>,
     /// The lanes to look at again, and from when.
     reviews: BTreeSet<(Timestamp, Lane)>,
@@ -68,6 +67,7 @@ impl Limiter {
     pub fn reconfigure(&mut self, policy: Arc<Policy>) {
         self.policy = policy;
         self.reviews.extend(self.lanes.keys().map(|lane| (Timestamp::MIN, lane.clone())));
+        self.judge_all_at_guard();
     }
 
     pub fn guard(&self) -> &Guard {
@@ -107,6 +107,7 @@ impl Limiter {
         let Some(applicant) = self.applicants.remove(key) else { return };
         self.answers.remove(key);
         self.at_guard.remove(&applicant.seq);
+        self.uncounted.remove(&applicant.seq);
         let Some((queue, lane)) = applicant.lane.and_then(|lane| Some((self.lanes.get_mut(&lane)?, lane))) else {
             return;
         };
@@ -120,15 +121,14 @@ impl Limiter {
 
     /// The guard that has to be stored before those who wait at it can be answered.
     pub fn guard_to_store(&self, now: Timestamp) -> Option<Guard> {
-        let limit = self.policy.guard.filter(|_| !self.guard.tripped && !self.at_guard.is_empty())?;
-        let mut guard = self.guard.clone();
-        guard.recent.retain(|_, began| later(*began, limit.window) > now);
-        for applicant in self.at_guard.values().filter_map(|key| self.applicants.get(key)) {
-            if guard.recent.len() >= limit.max_disruptions && !guard.recent.contains_key(&applicant.host) {
-                guard.tripped = true;
-                break;
+        let limit = self.policy.guard.filter(|_| !self.uncounted.is_empty())?;
+        let (mut guard, scope) = (self.guard.clone(), self.policy.guard_scope);
+        guard.forget_old_disruptions(limit, now);
+        for key in self.uncounted.iter().filter_map(|seq| self.at_guard.get(seq)) {
+            if let Some(applicant) = self.applicants.get(key).filter(|_| !guard.holds(scope, &key.namespace)) {
+                let namespace = (scope == GuardScope::Namespace).then_some(&*key.namespace);
+                guard.count(limit, namespace, &applicant.host, now.max(applicant.asked_at));
             }
-            guard.recent.insert(applicant.host.clone(), now.max(applicant.asked_at));
         }
         Some(guard)
     }
@@ -138,9 +138,7 @@ impl Limiter {
         if guard.version.is_none() || guard.version > self.guard.version {
             self.guard = guard;
         }
-        for key in self.at_guard.values().cloned().collect::<Vec<_>>() {
-            self.judge_at_guard(&key);
-        }
+        self.judge_all_at_guard();
     }
 
     /// The turns that have changed.
@@ -158,14 +156,23 @@ impl Limiter {
         self.reviews.first().map(|(time, _)| *time)
     }
 
+    fn judge_all_at_guard(&mut self) {
+        for key in self.at_guard.values().cloned().collect::<Vec<_>>() {
+            self.judge_at_guard(&key);
+        }
+    }
+
     /// A disruption passes once the stored guard has counted it.
     fn judge_at_guard(&mut self, key: &LeaseKey) {
         let Some(applicant) = self.applicants.get(key) else { return };
+        self.uncounted.remove(&applicant.seq);
         if self.guard.recent.get(&applicant.host).is_some_and(|counted| *counted >= applicant.asked_at) {
             self.at_guard.remove(&applicant.seq);
             self.join_lane(key);
-        } else if self.guard.tripped {
+        } else if self.guard.holds(self.policy.guard_scope, &key.namespace) {
             self.answer(key, Admission::Held);
+        } else {
+            self.uncounted.insert(applicant.seq);
         }
     }
 
@@ -193,7 +200,8 @@ impl Limiter {
             if full {
                 std::mem::take(&mut queue.untold).iter().for_each(|key| self.answer(key, Admission::Queued));
             }
-            if full || queue.granted.len() >= MAX_CONCURRENT_LAUNCHES {
+            // The rest wait before they record an intent, so a crash leaves few to search for.
+            if full || queue.granted.len() >= self.policy.jobs.max_concurrent_launches {
                 break;
             }
             let Some((_, key)) = queue.waiting.pop_first() else { break };

@@ -2,14 +2,21 @@
 
 mod aliases;
 mod allocator;
+mod guard;
 mod index;
 mod limiter;
+mod quotas;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
-pub use self::{aliases::entry_digest, index::FleetIndex, limiter::Limiter};
+pub use self::{
+    aliases::entry_digest,
+    allocator::{MAX_GROUP_SIZE, check_selector},
+    index::FleetIndex,
+    limiter::Limiter,
+};
 use crate::{
     config::Host,
     host::{Cordon, HostState, HostStatus, Withdrawal},
@@ -23,7 +30,7 @@ pub struct HostBinding {
     pub host_id: String,
     pub entry: Option<Arc<Host>>,
     pub claim: Claim,
-    /// The record of a clean host that it holds and no longer names.
+    /// The record of a clean host that it holds and has to give up.
     pub stale_claim: Option<HostRecord>,
     /// It is ours to find a host for.
     pub allocating: bool,
@@ -35,6 +42,17 @@ pub struct HostBinding {
     pub host_status: Option<Arc<HostStatus>>,
     /// What to tell a lease that may not take the host, because its namespace would pass a quota.
     pub quota_exceeded: Option<String>,
+    /// Why the allocator offers it no host. `None` if it is about to.
+    pub wait: Option<Arc<Wait>>,
+}
+
+/// What to tell a lease that gets no host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// Its selector or its group's size cannot be understood.
+    Invalid(String),
+    Quota(String),
+    NoHost(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -108,8 +108,8 @@ fn a_higher_cap_takes_effect_on_reload() {
 fn launches_in_flight_are_bounded_without_calling_the_rest_queued() {
     let mut bench = Bench::new(policy());
     (0..100).for_each(|n| _ = bench.ask(&[&format!("l{n:02}")], LAUNCH));
-    assert_eq!(bench.limiter.take_answers(START).len(), 64);
-    bench.withdraw("l03").answers("l64 Granted");
+    assert_eq!(bench.limiter.take_answers(START).len(), policy().jobs.max_concurrent_launches);
+    bench.withdraw("l03").answers("l08 Granted");
 }
 
 #[test]
