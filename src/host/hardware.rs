@@ -1,6 +1,8 @@
 //! What is in a machine.
 
 mod comparison;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 

@@ -4,10 +4,12 @@ mod discovery;
 mod events;
 mod fallback;
 mod fleet;
+mod inventory;
 mod lockout;
 mod parsers;
 mod replies;
 mod resets;
+mod rotation;
 mod sessions;
 mod tls;
 
