@@ -3,9 +3,15 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
+use serde_json::json;
 
-use super::{ConfigArg, conflict, fleet, output};
+use super::{
+    ConfigArg, conflict, fleet,
+    hosts::{names, outcome},
+    output::{self, Format},
+};
 use crate::{
+    activity::ActivityKind,
     config::Config,
     lease::{Guard, Holder, JobState, JobType, Lease},
     store::{self, LeaseStore},
@@ -20,7 +26,8 @@ use crate::{
 #[command(after_help = "\
 Examples:
   hostleased clear r4-u21
-  hostleased clear --guard")]
+  hostleased clear --guard
+  hostleased clear --guard -n tenant-a")]
 #[command(group = clap::ArgGroup::new("what").required(true))]
 pub struct Args {
     /// The host's id
@@ -29,6 +36,12 @@ pub struct Args {
     /// Let held leases go on, with a fresh count of disruptions
     #[arg(long, group = "what")]
     guard: bool,
+    /// With guard.scope = "namespace": reopen the guard for this namespace alone
+    #[arg(short, long, requires = "guard", conflicts_with = "host")]
+    namespace: Option<String>,
+    /// How to print the result
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
     #[command(flatten)]
     config: ConfigArg,
 }
@@ -36,16 +49,26 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = args.config.load_without_secrets()?;
     let store = store::open(&config).await?;
-    output::print(match &args.host {
+    let (changed, message) = match &args.host {
         Some(host) => {
             clear_host(&config, &*store, host).await.with_context(|| format!("cannot clear {}", sanitize(host)))?
         }
-        None => conflict::retry(async || clear_guard(&*store).await).await.context("cannot reopen the guard")?.into(),
-    })?;
+        None => {
+            let reopen = async || clear_guard(&*store, args.namespace.as_deref()).await;
+            (true, conflict::retry(reopen).await.context("cannot reopen the guard")?)
+        }
+    };
+    match args.output {
+        Format::Text => output::print(message)?,
+        Format::Json => output::print_json(
+            &json!({"host": args.host, "namespace": args.namespace, "changed": changed, "message": message}),
+        )?,
+    }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn clear_host(config: &Config, store: &dyn LeaseStore, id: &str) -> anyhow::Result<String> {
+/// Returns whether a record was removed, and what to say.
+async fn clear_host(config: &Config, store: &dyn LeaseStore, id: &str) -> anyhow::Result<(bool, String)> {
     let entry = config.hosts_by_any_id().remove(id);
     let ids: Vec<_> = entry.map_or_else(|| vec![id], |host| host.ids().collect());
     let (host, mut records) = (sanitize(ids[0]), Vec::new());
@@ -54,25 +77,35 @@ async fn clear_host(config: &Config, store: &dyn LeaseStore, id: &str) -> anyhow
     }
     for record in records.iter().filter(|record| !record.unreadable) {
         if record.holder.is_alive_as(read_holder(config, store, &record.holder).await?.as_ref()) {
+            if record.holder.key().is_host_wipe() {
+                bail!("it is being wiped; let that end, or call it off with `hostleased wipe {host} --cancel`");
+            }
             let key = sanitize(&record.holder.key().to_string());
             bail!(
                 "the lease {key} still holds it; deleting that lease wipes the host, and `hostleased explain {key}` shows its state"
             );
         }
     }
-    let outcome = if records.iter().any(|record| record.unreadable) {
+    let message = if records.iter().any(|record| record.unreadable) {
         format!("the unreadable record of {host} is removed. {}", without_a_record(config, store, &ids).await?)
     } else if !records.is_empty() {
         format!("{host} is marked clean")
     } else if entry.is_some() {
         format!("{host} is already clean")
     } else {
-        bail!("it has no record, and is not in the host list");
+        let hint = names::suggestion(id, config.hosts.keys()).unwrap_or_default();
+        bail!("it has no record, and is not in the host list{hint}");
     };
     for record in &records {
+        if let Err(error) = store::history::settle(store, record).await {
+            output::note(format_args!("warning: the time of its last lease is missing from the usage: {error}"));
+        }
         store.delete_record(record).await?;
     }
-    Ok(outcome)
+    if !records.is_empty() {
+        outcome::record(store, &[ids[0].to_owned()], ActivityKind::Cleared).await;
+    }
+    Ok((!records.is_empty(), message))
 }
 
 /// What becomes of a host when its record goes. The record cannot say who holds the host, so the leases must.
@@ -114,12 +147,32 @@ async fn read_holder(config: &Config, store: &dyn LeaseStore, holder: &Holder) -
     lease.with_context(|| format!("cannot tell whether its holder, a {}, is gone", holder.kind))
 }
 
-async fn clear_guard(store: &dyn LeaseStore) -> anyhow::Result<&'static str> {
+async fn clear_guard(store: &dyn LeaseStore, namespace: Option<&str>) -> anyhow::Result<String> {
     let guard = store.get_guard().await?;
-    store.put_guard(&Guard { version: guard.version, ..Guard::default() }).await?;
-    Ok(if guard.tripped {
-        "the guard is open again, with a fresh count"
-    } else {
-        "the guard was open; its count starts afresh"
+    let (reopened, was_tripped, scope) = match namespace {
+        Some(name) => {
+            (reopened_for(&guard, name)?, guard.tripped_namespaces.contains(name), format!(" for {}", sanitize(name)))
+        }
+        None => (Guard { version: guard.version, ..Guard::default() }, guard.tripped, String::new()),
+    };
+    store.put_guard(&reopened).await?;
+    Ok(match was_tripped {
+        true => format!("the guard is open again{scope}, with a fresh count"),
+        false => format!("the guard was open{scope}; its count starts afresh"),
     })
+}
+
+fn reopened_for(guard: &Guard, namespace: &str) -> anyhow::Result<Guard> {
+    if guard.tripped && guard.tripped_namespaces.is_empty() {
+        bail!("it has tripped for the whole fleet; leave out --namespace to reopen it for all");
+    }
+    let mut guard = guard.clone();
+    if !guard.tripped_namespaces.remove(namespace) && !guard.namespaces.values().any(|name| name == namespace) {
+        let hint = names::suggestion(namespace, &guard.tripped_namespaces).unwrap_or_default();
+        bail!("it has counted nothing for the namespace \"{}\"{hint}", sanitize(namespace));
+    }
+    guard.tripped = !guard.tripped_namespaces.is_empty();
+    guard.recent.retain(|host, _| guard.namespaces.get(host).is_none_or(|name| name != namespace));
+    guard.namespaces.retain(|_, name| name != namespace);
+    Ok(guard)
 }

@@ -16,15 +16,20 @@ use crate::{
 const MAX_CONCURRENT_BMCS: usize = 1000;
 
 /// In the order of the hosts' ids. The BMCs whose origins are in `rejecting` are left alone.
-pub async fn check<'a>(config: &'a Config, rejecting: &HashSet<&str>) -> Vec<HostReport<'a>> {
+pub async fn check<'a>(
+    config: &'a Config,
+    rejecting: &HashSet<&str>,
+    wanted: impl Fn(&Host) -> bool,
+    doing: &'static str,
+) -> Vec<HostReport<'a>> {
     let client = bmc::connect(config);
     client.reconfigure(&config.hosts, config.policy.retry).await;
     // The hosts of one BMC share a login only if they are inspected together.
     let mut by_bmc = BTreeMap::<&str, Vec<&Host>>::new();
-    for host in config.hosts.values() {
+    for host in config.hosts.values().filter(|host| wanted(host)) {
         by_bmc.entry(&host.address.origin).or_default().push(host);
     }
-    let progress = output::progress("Trying BMCs", config.hosts.len());
+    let progress = output::progress(doing, by_bmc.values().map(Vec::len).sum());
     let inspect = async |host: &'a Host| {
         let report = match rejecting.contains(&*host.address.origin) {
             true => not_tried(host),
@@ -40,6 +45,14 @@ pub async fn check<'a>(config: &'a Config, rejecting: &HashSet<&str>) -> Vec<Hos
     reports
 }
 
+/// When it no longer shows, a change of passwords is complete.
+pub fn previous_password_warning(hosts: &[HostReport<'_>]) -> Option<String> {
+    let ids: Vec<_> = hosts.iter().filter(|host| host.uses_previous_password).map(|host| &*host.host.id).collect();
+    let count = output::counted(ids.len(), "host");
+    (!ids.is_empty())
+        .then(|| format!("the BMC still has the password of previous_password_file on {count}: {}", ids.join(", ")))
+}
+
 fn not_tried(host: &Host) -> HostReport<'_> {
     let mut report = HostReport::configured(host);
     let message = "The BMC has rejected the daemon's login, and one more could lock the account, so it was not tried. \
@@ -48,9 +61,13 @@ fn not_tried(host: &Host) -> HostReport<'_> {
     report
 }
 
-fn judge(host: &Host, Inspection { reading, fingerprint, system }: Inspection) -> HostReport<'_> {
+fn judge(
+    host: &Host,
+    Inspection { reading, fingerprint, system, uses_previous_password }: Inspection,
+) -> HostReport<'_> {
     let mut report = HostReport::configured(host);
     (report.serial, report.uuid, report.fingerprint, report.system) = (None, None, fingerprint, system);
+    report.uses_previous_password = uses_previous_password;
     let verdict = reading.and_then(|reading| {
         report.power = Some(format!("{:?}", reading.power));
         report.serial = serial_to_show(host, &reading.identity);

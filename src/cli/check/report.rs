@@ -1,6 +1,6 @@
 //! What `check` found, as JSON or as text.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, path::Path};
 
 use serde::Serialize;
 
@@ -18,6 +18,11 @@ pub struct CheckReport<'a> {
     pub hosts: Vec<HostReport<'a>>,
     pub services: Vec<ServiceReport>,
     pub warnings: Vec<String>,
+    /// With `--pin`, the hosts whose pins were saved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pinned: Option<Vec<String>>,
+    #[serde(skip)]
+    pub pins_file: Option<&'a Path>,
 }
 
 /// Offline, the identity and fingerprint are the configured ones. Otherwise they are what the BMC showed.
@@ -40,6 +45,8 @@ pub struct HostReport<'a> {
     /// The path of the system that was read.
     pub system: Option<String>,
     pub power: Option<String>,
+    #[serde(rename = "usesPreviousPassword")]
+    pub uses_previous_password: bool,
     pub problem: Option<Reason>,
     /// What is wrong and what to do, worded alike for hosts with the same problem.
     pub message: Option<String>,
@@ -73,6 +80,7 @@ impl<'a> HostReport<'a> {
             },
             system: None,
             power: None,
+            uses_previous_password: false,
             problem: None,
             message: None,
             detail: None,
@@ -112,7 +120,7 @@ impl CheckReport<'_> {
 
     /// As CSV, because a table on a narrow terminal would break a fingerprint over two lines.
     fn values_to_paste(&self) -> Option<String> {
-        let mut news = self.hosts.iter().filter(|host| host.has_news()).peekable();
+        let mut news = self.hosts.iter().filter(|host| self.pinned.is_none() && host.has_news()).peekable();
         news.peek()?;
         let mut csv = csv::Writer::from_writer(b"id,serial,fingerprint\n".to_vec());
         for host in news {
@@ -149,10 +157,9 @@ impl fmt::Display for CheckReport<'_> {
             writeln!(f, "{}\n", self.host_table())?;
         }
         if let Some(values) = self.values_to_paste() {
-            writeln!(
-                f,
-                "The BMCs show these. If they are the right machines, paste them into the host list:\n{values}"
-            )?;
+            let how =
+                if self.pins_file.is_some() { "run `hostleased check --pin`" } else { "paste them into the host list" };
+            writeln!(f, "The BMCs show these. If they are the right machines, {how}:\n{values}")?;
         }
         self.write_host_problems(f)?;
         for ServiceReport { name, ok, message, .. } in &self.services {
@@ -160,6 +167,16 @@ impl fmt::Display for CheckReport<'_> {
         }
         for warning in &self.warnings {
             writeln!(f, "warning: {}", sanitize(warning))?;
+        }
+        match self.pinned.as_ref().zip(self.pins_file) {
+            Some((pinned, _)) if pinned.is_empty() => writeln!(f, "No pin was saved or changed.")?,
+            Some((pinned, file)) => writeln!(
+                f,
+                "Pinned {} in {}. Reload the daemon to use that.",
+                counted(pinned.len(), "host"),
+                file.display()
+            )?,
+            None => {}
         }
         let hosts = counted(self.hosts.len(), "host");
         match self.problems() {

@@ -1,11 +1,13 @@
 //! What the stored leases and host records say about the host list.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::report::ServiceReport;
 use crate::{
+    cli::hosts::stray_cordons,
     config::Config,
     fault::Reason,
+    host::Identity,
     store::{self, Presence, Snapshot},
 };
 
@@ -13,6 +15,10 @@ use crate::{
 pub struct Stored<'a> {
     /// The origins of the BMCs at which a running daemon has used up the logins that are safe.
     pub rejecting: HashSet<&'a str>,
+    /// Whether the store answered.
+    pub is_read: bool,
+    /// The machine behind each host that is leased or dirty.
+    pub identities: HashMap<String, Identity>,
     pub warnings: Vec<String>,
     pub problems: Vec<ServiceReport>,
 }
@@ -20,7 +26,7 @@ pub struct Stored<'a> {
 /// Finds nothing in a store that cannot be read, which the check of the store reports.
 pub async fn read(config: &Config) -> Stored<'_> {
     let Ok(store) = store::open(config).await else { return Stored::default() };
-    let Ok(Snapshot { leases, records, .. }) = store.list().await else { return Stored::default() };
+    let Ok(Snapshot { leases, records, cordons, .. }) = store.list().await else { return Stored::default() };
     let (hosts, policy) = (config.hosts_by_any_id(), &config.policy);
 
     let rejected = leases.iter().filter(|lease| lease.status.headline().reason == Some(Reason::BmcAuthFailed));
@@ -48,7 +54,13 @@ pub async fn read(config: &Config) -> Stored<'_> {
     ];
     Stored {
         rejecting,
-        warnings: Vec::from_iter((!unlisted.is_empty()).then_some(warning)),
+        is_read: true,
+        identities: records.iter().filter_map(|record| Some((record.host.clone(), record.identity.clone()?))).collect(),
+        warnings: (!unlisted.is_empty())
+            .then_some(warning)
+            .into_iter()
+            .chain(stray_cordons(config, &cordons))
+            .collect(),
         problems: problems.into_iter().flatten().collect(),
     }
 }

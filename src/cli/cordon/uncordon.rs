@@ -1,0 +1,117 @@
+//! `uncordon`: returns hosts to service, with the parts that they have now.
+
+use std::{process::ExitCode, sync::Arc};
+
+use anyhow::{Context, bail};
+
+use super::{Targets, cordons_of, described};
+use crate::{
+    activity::ActivityKind,
+    cli::{
+        ConfigArg, conflict, fleet,
+        hosts::outcome::{self, Outcome},
+        output::{self, Format},
+    },
+    config::{Config, Host},
+    host::{Cordon, HostState, HostStatus},
+    store::{self, LeaseStore, StoreError},
+};
+
+/// End a cordon or maintenance, and accept the hosts' present hardware
+///
+/// A part that has gone missing no longer makes the host Faulty. If a lease has the host, the daemon goes on with it, and
+/// may switch the host on at once.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  hostleased uncordon r4-u21
+  hostleased uncordon -l rack=r9")]
+pub struct Args {
+    #[command(flatten)]
+    targets: Targets,
+    /// How to print the result
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
+    #[command(flatten)]
+    config: ConfigArg,
+}
+
+pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
+    let config = args.config.load_without_secrets()?;
+    let store = store::open(&config).await?;
+    let retired = take_retired(&config, &*store, &mut args.targets.hosts).await?;
+    let hosts = [args.targets.find(&config)?, retired].concat();
+    let restore = async |host: &Arc<Host>| restore(&*store, host).await.context("cannot uncordon it");
+    let mut outcomes = outcome::for_each("Uncordoning", &hosts, |host| &host.id, restore).await;
+    let changed: Vec<_> = outcomes.iter().filter(|it| it.changed).map(|it| it.id.clone()).collect();
+    outcome::record(&*store, &changed, ActivityKind::Uncordoned).await;
+
+    match store.list().await.map(|snapshot| fleet::index(&config, &*store, snapshot)) {
+        Ok(index) => {
+            for outcome in outcomes.iter_mut().filter(|outcome| outcome.ok) {
+                match index.host(&outcome.id) {
+                    Some(host) if host.state == HostState::Free => outcome.message += "; it is Free",
+                    Some(host) => outcome.message += &format!("; it is not Free but {}: {}", host.state, host.why),
+                    None => outcome.message += "; it is not in the host list",
+                }
+            }
+        }
+        Err(error) => output::note(format_args!("warning: cannot tell whether the hosts are now Free: {error}")),
+    }
+    outcome::print(args.output, &outcomes)
+}
+
+/// Takes from `ids` those that have left the host list and still have a cordon, which nothing else could remove.
+async fn take_retired(
+    config: &Config,
+    store: &dyn LeaseStore,
+    ids: &mut Vec<String>,
+) -> anyhow::Result<Vec<Arc<Host>>> {
+    let (listed, mut retired) = (config.hosts_by_any_id(), Vec::<Arc<Host>>::new());
+    for id in ids.iter().filter(|id| !listed.contains_key(id.trim())) {
+        if !retired.iter().any(|host| host.id == *id) && store.load::<Cordon>(id).await?.is_some() {
+            retired.push(Arc::new(Host { id: id.clone(), ..Host::default() }));
+        }
+    }
+    ids.retain(|id| !retired.iter().any(|host| host.id == *id));
+    Ok(retired)
+}
+
+async fn restore(store: &dyn LeaseStore, host: &Host) -> anyhow::Result<Outcome> {
+    let cordons = cordons_of(store, host).await?;
+    let (mut accepted, mut changed) = (Vec::new(), !cordons.is_empty());
+    for id in host.ids() {
+        let parts = conflict::retry(async || accept_hardware(store, id).await).await?;
+        changed |= !parts.is_empty();
+        accepted.extend(parts);
+    }
+    for cordon in &cordons {
+        match store.remove(cordon).await {
+            // Trying again would end a cordon that this person has never seen.
+            Err(StoreError::Conflict) => {
+                bail!("someone has just cordoned it again; see `hostleased hosts {}`", host.id)
+            }
+            removed => removed?,
+        }
+    }
+    let mut message = match cordons.iter().max_by_key(|cordon| cordon.withdrawal()) {
+        Some(cordon) if cordon.maintenance => format!("out of maintenance (the reason was {})", described(cordon)),
+        Some(cordon) => format!("uncordoned (the reason was {})", described(cordon)),
+        None => "had no cordon".into(),
+    };
+    if !accepted.is_empty() {
+        message += &format!("; accepted without {}", accepted.join(", "));
+    }
+    Ok(Outcome { changed, ..Outcome::unchanged(message) })
+}
+
+/// Returns the parts that are no longer missed.
+async fn accept_hardware(store: &dyn LeaseStore, id: &str) -> anyhow::Result<Vec<String>> {
+    let Some(stored) = store.load::<HostStatus>(id).await? else { return Ok(Vec::new()) };
+    let mut status = stored.clone();
+    status.accept_hardware();
+    if status != stored {
+        store.save(&status).await?;
+    }
+    Ok(stored.missing.iter().map(|part| format!("{} {}", part.kind, part.id)).collect())
+}
