@@ -149,12 +149,13 @@ async fn read_holder(config: &Config, store: &dyn LeaseStore, holder: &Holder) -
 
 async fn clear_guard(store: &dyn LeaseStore, namespace: Option<&str>) -> anyhow::Result<String> {
     let guard = store.get_guard().await?;
-    let (reopened, was_tripped, scope) = match namespace {
-        Some(name) => {
-            (reopened_for(&guard, name)?, guard.tripped_namespaces.contains(name), format!(" for {}", sanitize(name)))
-        }
-        None => (Guard { version: guard.version, ..Guard::default() }, guard.tripped, String::new()),
+    let (reopened, was_tripped) = match namespace {
+        Some(name) => (reopened_for(&guard, name)?, guard.tripped_namespaces.contains(name)),
+        None => (Guard { version: guard.version, ..Guard::default() }, guard.tripped),
     };
+    let names =
+        namespace.map_or_else(|| guard.tripped_namespaces.iter().map(String::as_str).collect(), |name| vec![name]);
+    let scope = if names.is_empty() { String::new() } else { format!(" for {}", sanitize(&names.join(", "))) };
     store.put_guard(&reopened).await?;
     Ok(match was_tripped {
         true => format!("the guard is open again{scope}, with a fresh count"),

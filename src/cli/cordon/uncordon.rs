@@ -40,7 +40,16 @@ pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let config = args.config.load_without_secrets()?;
     let store = store::open(&config).await?;
     let retired = take_retired(&config, &*store, &mut args.targets.hosts).await?;
-    let hosts = [args.targets.find(&config)?, retired].concat();
+    let mut hosts = args.targets.find(&config)?;
+    let index = fleet::index(&config, &*store, store.list().await?);
+    for host in &mut hosts {
+        // The index also knows of renames that the host list does not declare.
+        let stored_as = index.host(&host.id).and_then(|summary| Some(summary.cordon?.host.clone()));
+        if let Some(id) = stored_as.filter(|id| !host.ids().any(|known| known == id)) {
+            Arc::make_mut(host).previous_ids.push(id);
+        }
+    }
+    hosts.extend(retired);
     let restore = async |host: &Arc<Host>| restore(&*store, host).await.context("cannot uncordon it");
     let mut outcomes = outcome::for_each("Uncordoning", &hosts, |host| &host.id, restore).await;
     let changed: Vec<_> = outcomes.iter().filter(|it| it.changed).map(|it| it.id.clone()).collect();

@@ -19,7 +19,7 @@ const MAX_CONCURRENT_HOSTS: usize = 16;
 pub struct Outcome {
     pub id: String,
     pub ok: bool,
-    /// Whether the store was changed.
+    /// False if it was already as asked.
     pub changed: bool,
     /// What was done, or why not.
     pub message: String,

@@ -43,10 +43,11 @@ pub fn list(hosts: &[HostSummary]) -> Table {
             Some(Health::Warning) => Tone::Busy,
             Some(Health::Ok) | None => Tone::Plain,
         };
-        // The lease's name says why, and a cordon that waits behind the lease would go unseen.
+        // The lease's name says why it is leased, and a cordon behind a lease would otherwise go unseen.
         let why = match (host.state, &host.cordon) {
+            (HostState::Maintenance | HostState::Cordoned, Some(cordon)) => cordon.note.clone(),
             (HostState::Leased, Some(cordon)) => format!("Cordoned: {}", cordon.note),
-            (HostState::Leased, None) if host.wipe.is_none() => String::new(),
+            (HostState::Leased, None) => String::new(),
             _ => host.why.clone(),
         };
         table.row([

@@ -127,8 +127,8 @@ impl Site<'_> {
             () if args.approve => Request::Approve,
             () => Request::Retry,
         };
-        let existing = host.ids().map(LeaseKey::of_wipe).find(|key| self.index.lease(key).is_some());
-        match existing {
+        let stored = || host.ids().map(LeaseKey::of_wipe).find(|key| self.index.lease(key).is_some());
+        match summary.wipe.or_else(stored) {
             Some(_) if args.template.is_some() => {
                 bail!("it has a wipe already; leave out --template to go on with that, or call it off with --cancel")
             }
