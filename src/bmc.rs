@@ -55,11 +55,13 @@ pub struct Inspection {
     pub fingerprint: Option<String>,
     /// The path of the system.
     pub system: Option<String>,
+    /// The BMC rejected the current password, and took the previous one.
+    pub uses_previous_password: bool,
 }
 
 impl Inspection {
     pub fn of(reading: Result<Reading, Fault>) -> Self {
-        Self { reading, fingerprint: None, system: None }
+        Self { reading, fingerprint: None, system: None, uses_previous_password: false }
     }
 }
 

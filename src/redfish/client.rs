@@ -124,7 +124,9 @@ async fn read_and_log_out(exchange: &mut Exchange, host: Host, under_way: Arc<()
     }
     let fingerprint = exchange.certificate().map(|digest| format!("sha256:{}", hex::encode(digest)));
     let system = exchange.bmc.known_system(&host).map(|system| system.path);
-    Inspection { reading, fingerprint, system }
+    let mut accounts = exchange.state.accounts.iter().filter(|account| account.is_used_by(&host.access));
+    let uses_previous_password = reading.is_ok() && accounts.any(|account| account.uses_previous_password());
+    Inspection { reading, fingerprint, system, uses_previous_password }
 }
 
 #[async_trait]

@@ -1,6 +1,10 @@
 //! What maintenance comes too late to stop.
 
+use jiff::Timestamp;
+
 use crate::{
+    cli::output,
+    host::Reset,
     lease::{Lease, Operation},
     plan::FleetIndex,
 };
@@ -16,8 +20,7 @@ pub fn warnings(index: &FleetIndex, id: &str) -> Vec<String> {
         warnings.extend(work.into_iter().map(|work| format!("{whose} {work}")));
     }
     let reset = host.status.and_then(|status| status.power.reset);
-    warnings
-        .extend(reset.map(|reset| format!("power_off_free has begun a reset, {:?}, which may still land", reset.kind)));
+    warnings.extend(reset.map(|reset| format!("power_off_free {}", unseen(reset))));
     warnings
 }
 
@@ -37,6 +40,11 @@ fn work_of(lease: &Lease) -> Option<Vec<String>> {
         }
         None => None,
     };
-    let reset = operation.power.reset.map(|reset| format!("has begun a reset, {:?}, which may still land", reset.kind));
+    let reset = operation.power.reset.map(unseen);
     Some(job.into_iter().chain(reset).collect())
+}
+
+fn unseen(reset: Reset) -> String {
+    let age = output::span(reset.at, Timestamp::now());
+    format!("recorded the reset {:?} {age} ago, and has not yet seen it take effect", reset.kind)
 }

@@ -16,6 +16,7 @@ use strum::IntoEnumIterator;
 
 use super::{
     ConfigArg, fleet,
+    listing::Format,
     output::{self, Tone},
 };
 use crate::{
@@ -56,14 +57,6 @@ pub struct Args {
     config: ConfigArg,
 }
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
-    Csv,
-}
-
 fn states() -> impl TypedValueParser<Value = HostState> {
     PossibleValuesParser::new(HostState::iter().map(<&str>::from)).try_map(|name| name.parse::<HostState>())
 }
@@ -80,7 +73,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     match (args.output, &hosts[..]) {
         (Format::Json, _) => output::print_json(&json!({"hosts": Vec::from_iter(hosts.iter().map(table::json))}))?,
-        (Format::Csv, _) => output::print(table::csv(&hosts)?.trim_end())?,
+        (Format::Csv, _) => table::print_csv(&hosts)?,
         (Format::Text, [host]) if args.host.is_some() => output::print(detail::text(host, &config, Timestamp::now()))?,
         (Format::Text, []) if config.hosts.is_empty() => output::note("The host list is empty."),
         (Format::Text, []) => output::note("No host is in that state."),

@@ -7,10 +7,12 @@ use strum::IntoEnumIterator;
 
 use super::{on_or_off, tone};
 use crate::{
-    cli::output::{Table, Tone},
+    cli::{
+        listing,
+        output::{Table, Tone},
+    },
     host::{Health, HostState},
     plan::HostSummary,
-    text::sanitize,
 };
 
 const CSV_COLUMNS: [&str; 10] =
@@ -101,30 +103,21 @@ pub fn json(host: &HostSummary) -> Value {
     })
 }
 
-pub fn csv(hosts: &[HostSummary]) -> anyhow::Result<String> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(CSV_COLUMNS.iter().chain(&CSV_HARDWARE_COLUMNS))?;
-    for host in hosts.iter().map(json) {
-        let hardware = CSV_HARDWARE_COLUMNS.iter().map(|key| &host["hardware"][key]);
-        let cells = CSV_COLUMNS.iter().map(|key| &host[key]).chain(hardware).map(cell);
-        writer.write_record(
-            cells.map(|text| if text.starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }),
-        )?;
-    }
-    Ok(String::from_utf8(writer.into_inner()?)?)
+pub fn print_csv(hosts: &[HostSummary]) -> anyhow::Result<()> {
+    let row = |host: Value| {
+        let hardware = CSV_HARDWARE_COLUMNS.map(|key| (key, cell(&host["hardware"][key])));
+        Value::from_iter(CSV_COLUMNS.map(|key| (key, cell(&host[key]))).into_iter().chain(hardware))
+    };
+    listing::print_csv(&[&CSV_COLUMNS[..], &CSV_HARDWARE_COLUMNS[..]].concat(), hosts.iter().map(json).map(row))
 }
 
 /// Several values share a cell as they do in a host list: `rack=r4|row=a`.
 fn cell(value: &Value) -> String {
-    let pair = |(key, value): (&String, &Value)| format!("{}={}", sanitize(key), cell(value));
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => sanitize(text),
+    let parts: Vec<_> = match value {
         // A disk shows as its size.
-        Value::Array(items) => {
-            Vec::from_iter(items.iter().map(|item| cell(item.get("bytes").unwrap_or(item)))).join("|")
-        }
-        Value::Object(labels) => Vec::from_iter(labels.iter().map(pair)).join("|"),
-        Value::Bool(_) | Value::Number(_) => value.to_string(),
-    }
+        Value::Array(items) => items.iter().map(|item| listing::text(item.get("bytes").unwrap_or(item))).collect(),
+        Value::Object(labels) => labels.iter().map(|(key, value)| format!("{key}={}", listing::text(value))).collect(),
+        other => return listing::text(other),
+    };
+    parts.join("|")
 }
