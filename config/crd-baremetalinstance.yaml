@@ -1,4 +1,4 @@
-# Made by `hostleased crd --kind BareMetalInstance`.
+# `hostleased crd --kind BareMetalInstance` prints this file, and the embedded store checks leases against it.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -228,7 +228,7 @@ spec:
                 description: A hash of the parts of the spec whose change calls for a new provision job.
                 type: string
               hardware:
-                description: "Written by other controllers: what the server is made of."
+                description: "What the server is made of. hostleased fills it in if no other controller has."
                 properties:
                   nics:
                     description: Its network ports.

@@ -1,4 +1,4 @@
-# Made by `hostleased crd --kind HostLease`.
+# `hostleased crd --kind HostLease` prints this file, and the embedded store checks leases against it.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

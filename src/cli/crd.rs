@@ -21,7 +21,6 @@ pub struct Args {
 }
 
 pub async fn run(Args { kind }: Args) -> anyhow::Result<ExitCode> {
-    let yaml = serde_saphyr::to_string(&crd::definition(kind))?;
-    output::print(format_args!("# Made by `hostleased crd --kind {kind}`.\n{}", yaml.trim_end()))?;
+    output::print(crd::text(kind).trim_end())?;
     Ok(ExitCode::SUCCESS)
 }
