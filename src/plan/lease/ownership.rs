@@ -104,5 +104,5 @@ pub fn step(cx: &Input, draft: &mut Draft) -> Flow {
         allocate::assign(cx, draft)?;
     }
     draft.findings.allocation = draft.claim.self_allocated.then_some(Allocation::Done);
-    Continue(())
+    allocate::leave_failed_host(cx, draft)
 }
