@@ -31,14 +31,16 @@ spec:
       expression: "[variables.old, dyn(object)]"
     - name: requests
       expression: "variables.both.map(o, o.?metadata.?annotations[?'hostleased.io/request'].orValue('').trim())"
-    - name: annotations
-      expression: variables.both.map(o, o.?metadata.?annotations.orValue({}))
+    - name: before
+      expression: variables.old.?metadata.?annotations.orValue({})
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
     # The annotations of ours that this write sets. A bad one that is already there blocks no other edit.
     - name: set
       expression: >-
         ['expires-at', 'locked', 'group-size', 'spec-by', 'power-by', 'request-by', 'expires-by', 'deleted-by']
         .map(n, 'hostleased.io/' + n)
-        .filter(k, k in variables.annotations[1] && variables.annotations[0][?k].orValue('') != variables.annotations[1][k])
+        .filter(k, k in variables.after && !(k in variables.before && variables.before[k] == variables.after[k]))
     - name: parameterSizes
       expression: variables.both.map(o, size(bytes(string(o.?spec.?templateParameters.orValue('')))))
     # The other fields that Kubernetes sets no limit to. A long map or list is judged by its length, which costs little.
@@ -88,21 +90,21 @@ spec:
       message: only a controller or an operator can set or change spec.externalHostID
     # These name who made a change, for `hostleased history`.
     - expression: >-
-        variables.set.all(k, !k.endsWith('-by') || variables.annotations[1][k] == request.userInfo.username) ||
+        variables.set.all(k, !k.endsWith('-by') || variables.after[k] == request.userInfo.username) ||
         variables.trusted
       message: only an operator can put another's name in a hostleased.io/*-by annotation; leave it out
     # The daemon checks these three itself, and also expiry.max. Here a slip gets its answer at once.
     - expression: >-
-        !('hostleased.io/expires-at' in variables.set) || variables.annotations[1]['hostleased.io/expires-at'].trim()
+        !('hostleased.io/expires-at' in variables.set) || variables.after['hostleased.io/expires-at'].trim()
         .matches('^[2-9][0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])[Tt ]([01][0-9]|2[0-3]):[0-5][0-9]:[0-6][0-9]([.][0-9]+)?([Zz]|[+-][0-9]{2}(:?[0-9]{2})?)$')
       message: hostleased.io/expires-at must be an RFC 3339 time with a zone, such as 2030-01-31T17:00:00Z
     - expression: >-
         !('hostleased.io/locked' in variables.set) ||
-        variables.annotations[1]['hostleased.io/locked'].trim().lowerAscii() in ['true', 'false']
+        variables.after['hostleased.io/locked'].trim().lowerAscii() in ['true', 'false']
       message: hostleased.io/locked must be "true" or "false"
     - expression: >-
         !('hostleased.io/group-size' in variables.set) ||
-        variables.annotations[1]['hostleased.io/group-size'].trim().matches('^[1-9][0-9]{0,5}$') &&
+        variables.after['hostleased.io/group-size'].trim().matches('^[1-9][0-9]{0,5}$') &&
         object.metadata.?labels[?'hostleased.io/group'].orValue('') != ''
       message: hostleased.io/group-size must be a whole number, such as "8", on a lease with the label hostleased.io/group
 ---
