@@ -10,7 +10,7 @@ use super::{
     limits::{GUARD, stagger},
 };
 use crate::{
-    config::Policy,
+    config::{GuardScope, Policy},
     lease::{Guard, JobState, JobType, LeaseKey},
     plan::{AdmissionRequest, HostBinding, Limiter, Work},
 };
@@ -25,7 +25,7 @@ struct Bench {
 }
 
 fn key(name: &str) -> LeaseKey {
-    LeaseKey::new("lab", name)
+    LeaseKey::new(&name[..1], name)
 }
 
 fn capped(most: Option<usize>) -> Policy {
@@ -39,7 +39,7 @@ impl Bench {
         Self { limiter: Limiter::new(Arc::new(policy), Guard::default()), now: START }
     }
 
-    /// Each lease has a host of its own name, in the rack that is the name's first letter.
+    /// Each lease has a host of its own name, in the rack and the namespace that are the name's first letter.
     fn ask(&mut self, names: &[&str], need: AdmissionRequest) -> &mut Self {
         for name in names {
             let entry = Some(Arc::new(host(name, &[("rack", &name[..1])])));
@@ -154,4 +154,24 @@ fn a_late_watch_does_not_reopen_the_guard() {
 fn a_reimage_passes_the_guard_and_then_the_cap() {
     let mut bench = Bench::new(Policy { guard: GUARD, ..capped(Some(1)) });
     bench.ask(&["a", "b"], AdmissionRequest { disrupts: true, ..LAUNCH }).store_guard().answers("a Granted, b Queued");
+}
+
+#[test]
+fn a_guard_for_each_namespace_holds_only_the_one_that_trips_it() {
+    let mut bench = Bench::new(Policy { guard: GUARD, guard_scope: GuardScope::Namespace, ..policy() });
+    bench.ask(&["a1", "b1", "a2", "a3", "b2"], POWER_OFF).store_guard();
+    bench.answers("a1 Granted, a2 Granted, a3 Held, b1 Granted, b2 Granted");
+    assert_eq!(bench.limiter.guard_to_store(bench.now), None);
+    bench.after(600).ask(&["a4", "b3"], POWER_OFF).store_guard().answers("a4 Held, b3 Granted");
+
+    // That is all that a release without namespaces reads, and a daemon with the other scope goes by it too.
+    assert!(bench.limiter.guard().tripped);
+    bench.ask(&["c1"], POWER_OFF).limiter.reconfigure(Arc::new(Policy { guard: GUARD, ..policy() }));
+    bench.answers("c1 Held");
+}
+
+#[test]
+fn a_guard_that_tripped_for_the_fleet_holds_every_namespace() {
+    let mut bench = Bench::new(Policy { guard: GUARD, guard_scope: GuardScope::Namespace, ..policy() });
+    bench.store(Guard { tripped: true, ..Guard::default() }).ask(&["a", "b"], POWER_OFF).answers("a Held, b Held");
 }

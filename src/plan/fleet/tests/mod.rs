@@ -1,1 +1,7 @@
+mod choice;
+mod churn;
+mod groups;
 mod matching;
+mod quotas;
+mod site;
+mod states;
