@@ -9,7 +9,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use self::comparison::Comparison;
-use super::Reading;
+use super::{Reading, is_default};
 
 /// `None` is unknown. It is stored, and `hosts -o json` prints it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -65,10 +65,10 @@ pub struct Part {
 }
 
 impl fmt::Display for Part {
-    /// Its kind and its id, unless the id begins with the kind.
+    /// Its kind and its id, unless the id says the kind.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = self.kind.to_string();
-        let says_kind = self.id.get(..kind.len()).is_some_and(|start| start.eq_ignore_ascii_case(&kind));
+        let says_kind = self.id.to_lowercase().contains(&kind.to_lowercase());
         if says_kind { f.write_str(&self.id) } else { write!(f, "{kind} {}", self.id) }
     }
 }
@@ -83,9 +83,19 @@ pub struct Gap {
     /// Whether more than one part may be behind it.
     #[serde(default)]
     pub is_list: bool,
+    /// It is in a place that is looked at only when the others have no parts of its kind.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_fallback: bool,
     /// The ids of the parts that were last seen just before the link failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hides: Vec<Box<str>>,
+}
+
+impl Gap {
+    /// Stands for all the fallbacks of a reading that did not need them. None of its parts came from there.
+    pub fn unneeded_fallback(kind: PartKind) -> Self {
+        Self { kind, link: "*".into(), is_list: false, is_fallback: true, hides: Vec::new() }
+    }
 }
 
 /// One full reading of a machine.

@@ -62,11 +62,13 @@ impl Inventory {
     fn gaps_hiding(&self, kind: PartKind, absent: &[&Part], known: Vec<&Gap>) -> Vec<Gap> {
         let mut unexplained: Vec<&str> = absent.iter().map(|part| &*part.id).collect();
         let (mut settled, mut new) = (Vec::new(), Vec::new());
+        let unneeded = Gap::unneeded_fallback(kind);
         for gap in self.gaps.iter().filter(|gap| gap.kind == kind) {
             let hides: Vec<Box<str>> = match known.iter().find(|known| known.link == gap.link) {
                 Some(known) => {
                     known.hides.iter().filter(|id| absent.iter().any(|part| part.id == **id)).cloned().collect()
                 }
+                None if *gap == unneeded || (gap.is_fallback && known.contains(&&unneeded)) => Vec::new(),
                 None => match unexplained.iter().find(|id| gap.link.rsplit('/').next() == Some(**id)) {
                     Some(&id) if !gap.is_list => vec![id.into()],
                     _ => {
@@ -100,9 +102,10 @@ impl Inventory {
     fn totals_over(&self, earlier: &Hardware) -> Hardware {
         let text = |now: &Option<String>, before: &Option<String>| now.as_ref().or(before.as_ref()).cloned();
         // Processors share their list with GPUs, so one that could not be read is a gap of that kind.
-        let may_lack_cpus =
-            self.incomplete.contains(&PartKind::Gpu) || self.gaps.iter().any(|gap| gap.kind == PartKind::Gpu);
-        let count = |now: Option<u32>, before| if may_lack_cpus { now.max(before) } else { now.or(before) };
+        let may_lack_cpus = self.hardware.sockets < earlier.sockets
+            && (self.incomplete.contains(&PartKind::Gpu)
+                || self.gaps.iter().any(|gap| gap.kind == PartKind::Gpu && !gap.is_fallback));
+        let count = |now: Option<u32>, before| if may_lack_cpus { before } else { now.or(before) };
         let now = &self.hardware;
         Hardware {
             manufacturer: text(&now.manufacturer, &earlier.manufacturer),

@@ -35,8 +35,12 @@ async fn read_storage(walk: &mut Walk<'_>, list: &Value) {
         if !(drives.is_null() || drives.is_array() || drives.is_object()) {
             walk.note_gap(Some(KIND), &controller.path, true);
         }
+        let faults = walk.found.fault_count();
         read_drives(walk, drives, &mut seen).await;
-        // The health of the whole repeats that of its drives.
+        // A controller's health can repeat that of its drives, and an NVMe drive is its own controller.
+        if walk.found.fault_count() > faults {
+            continue;
+        }
         let chips = controller.resource.items("StorageControllers").filter_map(|chip| chip.status().own());
         walk.found.judge(&format!("Storage controller {}", controller.place()), chips.max());
     }

@@ -17,8 +17,10 @@ const MAX_FAULTS: usize = 16;
 pub struct Findings {
     pub hardware: Hardware,
     pub incomplete: Vec<PartKind>,
+    /// What the gaps that are found from now on are marked with.
+    pub is_in_fallback: bool,
     parts: Vec<Part>,
-    gaps: Vec<Gap>,
+    pub gaps: Vec<Gap>,
     faults: Vec<(Reverse<Health>, String)>,
 }
 
@@ -45,7 +47,8 @@ impl Findings {
     }
 
     pub fn add_gap(&mut self, kind: PartKind, path: &str, is_list: bool) {
-        let gap = Gap { kind, link: path.trim_end_matches('/').into(), is_list, hides: Vec::new() };
+        let link = path.trim_end_matches('/').into();
+        let gap = Gap { kind, link, is_list, is_fallback: self.is_in_fallback, hides: Vec::new() };
         if !self.gaps.contains(&gap) {
             self.gaps.push(gap);
         }
@@ -73,6 +76,10 @@ impl Findings {
         self.faults.push((Reverse(health), text));
     }
 
+    pub fn fault_count(&self) -> usize {
+        self.faults.len()
+    }
+
     /// Whether some fault is bad enough to account for this health.
     pub fn explains(&self, health: Health) -> bool {
         self.faults.iter().any(|(Reverse(found), _)| *found >= health)
@@ -80,7 +87,7 @@ impl Findings {
 
     /// Everything is sorted, since firmware lists members in any order and equal readings have to be equal.
     pub fn into_inventory(self, reading: Reading) -> Inventory {
-        let Self { mut hardware, mut incomplete, mut parts, mut gaps, mut faults } = self;
+        let Self { mut hardware, mut incomplete, mut parts, mut gaps, mut faults, .. } = self;
         incomplete
             .extend(PartKind::ALL.iter().filter(|kind| gaps.iter().filter(|g| g.kind == **kind).count() > MAX_GAPS));
         incomplete.sort();

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::walk::{Member, Walk, last_segment};
 use crate::{
-    host::PartKind,
+    host::{Gap, PartKind},
     redfish::{discovery::same_path, schema::Resource},
 };
 
@@ -28,11 +28,13 @@ pub async fn add_processor(walk: &mut Walk<'_>, gpu: &Member) {
 
 /// Looks in the other three places, unless the host's own `Processors` had GPUs.
 pub async fn read_others(walk: &mut Walk<'_>, root: &Resource, system: &Resource) {
-    if walk.found.count(KIND) == 0 {
-        let is_only_host = read_baseboards(walk, root).await;
-        if walk.found.count(KIND) == 0 {
-            read_devices(walk, system, is_only_host).await;
-        }
+    let is_only_host = walk.found.count(KIND) > 0 || read_baseboards(walk, root).await;
+    if walk.found.count(KIND) > 0 {
+        walk.found.gaps.push(Gap::unneeded_fallback(KIND));
+    } else {
+        walk.found.is_in_fallback = true;
+        read_devices(walk, system, is_only_host).await;
+        walk.found.is_in_fallback = false;
     }
     let is_known = walk.found.knows(KIND, !system.at("Processors").is_null() && walk.found.hardware.sockets.is_some());
     walk.found.hardware.gpus = is_known.then_some(walk.found.count(KIND) as u32);
@@ -129,7 +131,10 @@ fn add(walk: &mut Walk<'_>, gpu: &Member, model: Option<String>) {
     if gpu.resource.is_called(&CONSOLE_NAMES) {
         return;
     }
-    let Some(part) = walk.found.add_part(KIND, &gpu.place()) else { return };
+    // Two modules of one board can have the same labels.
+    let name = last_segment(&gpu.path);
+    let name = if name.starts_with("GPU") { name.into() } else { gpu.place() };
+    let Some(part) = walk.found.add_part(KIND, &name) else { return };
     walk.found.judge(&part.to_string(), gpu.resource.status().worst());
     // With mixed models, the choice must not depend on the order of the list.
     let known = &mut walk.found.hardware.gpu_model;

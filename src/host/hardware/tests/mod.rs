@@ -19,7 +19,13 @@ fn with(mut inventory: Inventory, kind: PartKind, ids: &[&str]) -> Inventory {
 }
 
 fn failing(mut inventory: Inventory, link: &str, is_list: bool) -> Inventory {
-    inventory.gaps.push(Gap { kind: PartKind::Dimm, link: link.into(), is_list, hides: Vec::new() });
+    inventory.gaps.push(Gap {
+        kind: PartKind::Dimm,
+        link: link.into(),
+        is_list,
+        is_fallback: false,
+        hides: Vec::new(),
+    });
     inventory
 }
 

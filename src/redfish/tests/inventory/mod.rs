@@ -82,7 +82,7 @@ async fn a_whole_server_is_read_over_one_session() {
         "bios": "2.4.1", "bmcFirmware": "1.8.0",
     });
     assert_eq!(hardware, wanted);
-    assert_eq!((inventory.reading.health, inventory.gaps.len(), inventory.faults.len()), (Some(Health::Ok), 0, 0));
+    assert_eq!((inventory.reading.health, inventory.faults.len()), (Some(Health::Ok), 0));
     until("the connection to close", || rig.bmc.counts().open_connections == 0).await;
     let counts = rig.bmc.counts();
     assert_eq!((counts.logins, counts.most_in_flight, counts.connections), (1, 1, 2));

@@ -105,3 +105,44 @@ async fn other_calls_wait_only_for_the_request_in_flight_and_a_changed_power_voi
     assert!(inventories.into_iter().all(|inventory| inventory.unwrap().incomplete == PartKind::ALL));
     assert_eq!(rig.bmc.counts().most_in_flight, 1);
 }
+
+#[tokio::test]
+async fn a_dead_list_of_devices_excuses_only_gpus_that_came_from_it() {
+    let lost = async |before: Tree, now: Tree| {
+        let known = before.read().await.compare(None, &[], &[]);
+        now.read().await.compare(Some(&known.hardware), &known.parts, &known.gaps).lost.len()
+    };
+    let dead = Tree::new(json!({})).chassis(json!({"PCIeDevices": link("/Cards")}));
+    assert_eq!(lost(dead.clone().parts("Processors", json!([{"ProcessorType": "GPU"}])), dead.clone()).await, 1);
+    let alive = (dead.clone().list("/Cards", json!([{"PCIeFunctions": link("/Functions")}])))
+        .list("/Functions", json!([{"DeviceClass": "DisplayController"}]));
+    assert_eq!(lost(alive.clone(), dead).await, 0);
+    assert_eq!(lost(alive.clone(), alive.list("/Cards", json!([]))).await, 1);
+}
+
+#[tokio::test]
+async fn after_a_slow_request_the_walk_stands_back_for_a_reset() {
+    let rig = Arc::new(Rig::fitted(small()).await);
+    let (weak, held) = (Arc::downgrade(&rig), Arc::new(AtomicUsize::new(usize::MAX)));
+    let to_hold = held.clone();
+    rig.bmc.intercept(move |request| {
+        let rig = weak.upgrade().filter(|_| request.resource() == DIMM)?;
+        to_hold.store(rig.bmc.counts().requests + 1, Ordering::Relaxed);
+        rig.bmc.set_hung(true);
+        None
+    });
+    let lease = async {
+        until("a request to hang", || rig.bmc.counts().requests == held.load(Ordering::Relaxed)).await;
+        let (reading, ()) = tokio::join!(rig.read(), async {
+            skip(PATIENCE / 2).await;
+            rig.bmc.set_hung(false);
+        });
+        reading.unwrap();
+        rig.client.reset(&rig.host, ResetKind::ForceOff, permitted()).await
+    };
+    tokio::select! {
+        _ = rig.inventory() => unreachable!("it stands back"),
+        delivery = lease => assert_eq!(delivery, Delivery::Accepted(())),
+    }
+    assert_eq!(rig.bmc.counts().requests, held.load(Ordering::Relaxed) + 2);
+}
