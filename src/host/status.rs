@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Hardware, Health, Part, PowerMemory, is_default};
+use super::{Gap, Hardware, Health, Part, PowerMemory, is_default};
 
 /// Serializes to the stored body.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -22,6 +22,9 @@ pub struct HostStatus {
     pub hardware: Option<Hardware>,
     /// What the next full reading is compared with.
     pub parts: Vec<Part>,
+    /// The links that the last full reading could not follow.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gaps: Vec<Gap>,
     /// Parts that were there before.
     pub missing: Vec<Part>,
     /// It has, or has had, a lease or a wipe. It is not allocated until its parts have been compared after that.
@@ -48,7 +51,7 @@ impl HostStatus {
     pub fn problems(&self) -> Vec<String> {
         let unnamed = self.health.filter(|health| *health > Health::Ok && self.faults.is_empty());
         let unnamed = unnamed.map(|health| format!("The BMC gives its health as {health}"));
-        let missing = self.missing.iter().map(|part| format!("{} {} is missing", part.kind, part.id));
+        let missing = self.missing.iter().map(|part| format!("{part} is missing"));
         self.bmc_fault.iter().chain(&self.faults).cloned().chain(unnamed).chain(missing).collect()
     }
 
@@ -58,6 +61,7 @@ impl HostStatus {
         self.accepted |= !self.parts.is_empty() || !self.missing.is_empty();
         self.awaits_comparison = false;
         self.parts.clear();
+        self.gaps.clear();
         self.missing.clear();
     }
 

@@ -1,5 +1,7 @@
 //! The state of the fleet as gauges. They are counted afresh for each scrape, so they cannot stray from the leases.
 
+use std::collections::BTreeMap;
+
 use prometheus_client::{
     metrics::{
         family::Family,
@@ -15,11 +17,15 @@ use super::{
 };
 use crate::{
     fault::Reason,
-    lease::{Headline, Phase},
+    host::HostState,
+    lease::{ConditionType, Headline, Lease, Phase},
 };
 
 pub(super) fn of(fleet: &FleetView) -> Registry {
-    let headlines: Vec<Headline> = fleet.leases.values().map(|lease| lease.status.headline()).collect();
+    let leases = fleet.leases.values().filter(|lease| !lease.is_host_wipe());
+    let headlines: Vec<Headline> = leases.map(|lease| lease.status.headline()).collect();
+    let troubles: Vec<Headline> =
+        fleet.leases.values().filter(|lease| !waits_by_design(lease)).map(|lease| lease.status.headline()).collect();
     let phases = tally("phase", Phase::iter(), headlines.iter().filter_map(|headline| headline.phase));
     let of_leases = Reason::iter().filter(|reason| reason.heads_a_status());
     let reasons = tally("reason", of_leases, headlines.iter().filter_map(|headline| headline.reason));
@@ -27,10 +33,18 @@ pub(super) fn of(fleet: &FleetView) -> Registry {
     let mut registry = Registry::with_prefix(PREFIX);
     registry.register("leases", "Leases in each phase", phases);
     registry.register("leases_by_reason", "Leases with each reason", reasons);
+    registry.register("hosts_by_state", "Hosts in each state", hosts_by_state(fleet));
+    let tripped = Family::<_, Gauge>::default();
+    for namespace in &fleet.tripped_namespaces {
+        tripped.get_or_create(&[("namespace", namespace.clone())]).set(1);
+    }
+    registry.register("guard_tripped_for", "1 for each namespace whose disruptions the guard holds back", tripped);
+    let wiping = fleet.host_summaries.values().filter(|host| host.state == HostState::Dirty && host.wipe.is_some());
     for (name, help, value) in [
-        ("leases_degraded", "Leases with something wrong", headlines.iter().filter(|h| h.degraded).count()),
-        ("leases_stalled", "Leases that wait for a person", headlines.iter().filter(|h| h.stalled).count()),
+        ("leases_degraded", "Leases with something wrong", troubles.iter().filter(|h| h.degraded).count()),
+        ("leases_stalled", "Leases that wait for a person", troubles.iter().filter(|h| h.stalled).count()),
         ("hosts", "Hosts in the host list", fleet.hosts.len()),
+        ("hosts_wiping", "Dirty hosts whose own wipe is under way", wiping.count()),
         ("leader", "1 while this daemon leads", (fleet.role == Role::Leader).into()),
         ("store_connected", "1 while the store answers", (fleet.role != Role::Connecting).into()),
         ("paused", "1 while the setting stops every action", fleet.policy.paused.into()),
@@ -39,6 +53,30 @@ pub(super) fn of(fleet: &FleetView) -> Registry {
         registry.register(name, help, ConstGauge::new(value));
     }
     registry
+}
+
+/// It waits for what someone has chosen: a cordon, maintenance, a quota or a lock. That needs no alert.
+fn waits_by_design(lease: &Lease) -> bool {
+    let (reason, paused) = (lease.status.headline().reason, lease.status.condition(ConditionType::Paused));
+    matches!(reason, Some(Reason::HostUnavailable | Reason::QuotaExceeded | Reason::Locked))
+        || paused.is_some_and(|paused| paused.reason == <&str>::from(Reason::HostMaintenance))
+}
+
+/// Every state of every type gets a series.
+fn hosts_by_state(fleet: &FleetView) -> Family<[(&'static str, String); 2], Gauge> {
+    let mut counts = BTreeMap::<&str, BTreeMap<HostState, i64>>::new();
+    for host in fleet.host_summaries.values() {
+        let of_type = counts.entry(host.entry.host_type.as_deref().unwrap_or_default()).or_default();
+        *of_type.entry(host.state).or_default() += 1;
+    }
+    let family = Family::<_, Gauge>::default();
+    for (host_type, counts) in counts {
+        for state in HostState::iter() {
+            let labels = [("state", state.to_string()), ("type", host_type.to_owned())];
+            family.get_or_create(&labels).set(counts.get(&state).copied().unwrap_or_default());
+        }
+    }
+    family
 }
 
 /// Every one of `all` gets a series, so that an alert sees a zero rather than a gap.

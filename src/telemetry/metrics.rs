@@ -59,6 +59,7 @@ struct Series {
     events_dropped: Counter,
     reloads: Family<Labels<1>, Counter>,
     reload_failed: Gauge,
+    clock_skew: Gauge,
     queues: Family<Labels<1>, Gauge>,
 }
 
@@ -78,6 +79,12 @@ impl Metrics {
             events_dropped: add(r, "events_dropped", "Kubernetes Events that were not recorded", Counter::default()),
             reloads: add(r, "reloads", "Reloads of the configuration", Family::default()),
             reload_failed: add(r, "reload_failed", "1 if the latest reload was refused", Gauge::default()),
+            clock_skew: add(
+                r,
+                "clock_skew_seconds",
+                "How far the leader's clock is from the API server's",
+                Gauge::default(),
+            ),
             queues: add(r, "queue_depth", "Items waiting in a queue", Family::default()),
             registry,
         }))
@@ -114,6 +121,10 @@ impl Metrics {
     pub fn reloaded(&self, ok: bool) {
         self.0.reloads.get_or_create(&[("result", if ok { "applied" } else { "refused" })]).inc();
         self.0.reload_failed.set((!ok).into());
+    }
+
+    pub fn clock_skew(&self, skew: Duration) {
+        self.0.clock_skew.set(skew.as_secs().try_into().unwrap_or(i64::MAX));
     }
 
     pub fn queue(&self, name: &'static str, depth: usize) {

@@ -1,6 +1,7 @@
 //! The actor that knows the whole fleet: who holds which host, whose turn it is, and every write to the store.
 
 mod handle;
+mod hosts;
 mod housekeeping;
 
 use std::{
@@ -21,7 +22,8 @@ use self::{
 use super::{
     commit::Writer,
     context::LeaderContext,
-    messages::{Ask, Changed, HostRead, Listed, Mailbox, Ping, Sighted, Store},
+    host_monitor::HostMonitor,
+    messages::{Ask, Changed, Listed, Mailbox, Ping, Sighted, Store},
     services::Settings,
     tasks::{ScopedFuture, spawn},
     watcher,
@@ -48,6 +50,11 @@ pub struct Supervisor {
     limiter: Limiter,
     handles: BTreeMap<LeaseKey, LeaseHandle>,
     housekeeping: Housekeeping,
+    /// `None` until the store has been listed.
+    monitor: Option<HostMonitor>,
+    /// The settings or the list are new, so any host may have changed.
+    review_all_hosts: bool,
+    monitor_timer: Option<(Timestamp, ScopedFuture)>,
     mailbox: Option<Rc<Mailbox>>,
     limiter_timer: Option<(Timestamp, ScopedFuture)>,
     watcher: Option<ScopedFuture>,
@@ -65,9 +72,18 @@ impl Actor for Supervisor {
             assert!(ended.is_ok(), "the supervisor cannot go on without its watcher");
         }));
         self.reload(context);
-        context.run_interval(GAUGE_INTERVAL, |Self { leader, .. }, _| {
+        context.run_interval(GAUGE_INTERVAL, |supervisor, context| {
+            let leader = &supervisor.leader;
             leader.services.metrics.queue("writes", leader.write_limiter.waiting());
             leader.services.metrics.queue("events", leader.events.waiting());
+            leader.services.metrics.clock_skew(leader.services.clock_skew());
+            if supervisor.monitor.is_some() {
+                supervisor.fleet.refresh_waiting();
+                supervisor.settle(context);
+            }
+        });
+        context.run_interval(hosts::SWEEP_INTERVAL, |supervisor, _| {
+            supervisor.with_monitor(|monitor, fleet| monitor.sweep(fleet));
         });
     }
 }
@@ -83,6 +99,9 @@ impl Supervisor {
             settings,
             handles: BTreeMap::new(),
             housekeeping: Housekeeping::default(),
+            monitor: None,
+            review_all_hosts: false,
+            monitor_timer: None,
             mailbox: None,
             limiter_timer: None,
             watcher: None,
@@ -96,6 +115,7 @@ impl Supervisor {
         self.settings = settings.borrow().clone();
         self.fleet.reconfigure(self.settings.policy.clone(), self.settings.hosts.clone());
         self.limiter.reconfigure(self.settings.policy.clone());
+        self.review_all_hosts = true;
         self.settle(context);
         let changed = async move { settings.changed().await };
         self.reloads =
@@ -145,19 +165,28 @@ impl Supervisor {
     }
 
     fn show_guard(&self) {
-        let tripped = self.limiter.guard().tripped;
-        match (std::mem::replace(&mut self.leader.services.view.edit().guard_tripped, tripped), tripped) {
-            (false, true) => tracing::error!("the guard has shut; `hostleased clear --guard` reopens it"),
+        let (guard, mut view) = (self.limiter.guard(), self.leader.services.view.edit());
+        let namespaces = if guard.tripped { guard.tripped_namespaces.clone() } else { BTreeSet::new() };
+        for namespace in namespaces.difference(&view.tripped_namespaces) {
+            tracing::error!(%namespace, "the guard has tripped for a namespace; `hostleased clear --guard` reopens it");
+        }
+        match (view.guard_tripped, guard.tripped) {
+            (false, true) if namespaces.is_empty() => {
+                tracing::error!("the guard has shut; `hostleased clear --guard` reopens it");
+            }
             (true, false) => tracing::info!("the guard is open again"),
             _ => {}
         }
+        (view.guard_tripped, view.tripped_namespaces) = (guard.tripped, namespaces);
     }
 
     /// Passes on whatever has changed.
     fn settle(&mut self, context: &mut Context<Self>) {
         let changed = self.fleet.take_changed();
         self.review(changed, Duration::ZERO, context);
+        self.review_hosts();
         self.answer_admissions(context);
+        self.set_monitor_timer(context);
         self.keep_house(context);
     }
 
@@ -265,7 +294,10 @@ impl Supervisor {
     }
 
     fn answer_admissions(&mut self, context: &mut Context<Self>) {
-        for (key, (_, admission)) in self.limiter.take_answers(self.leader.services.now()) {
+        for (key, (request, admission)) in self.limiter.take_answers(self.leader.services.now()) {
+            if HostMonitor::has_asked_as(&key) {
+                self.with_monitor(|monitor, fleet| monitor.answer(&key, (request, admission), fleet));
+            }
             self.handles.get(&key).inspect(|handle| handle.answer(admission));
         }
         let due = self.limiter.next_review();
@@ -277,7 +309,7 @@ impl Supervisor {
                     self.leader.services.sleep_until(time),
                     |supervisor, (), context| {
                         supervisor.limiter_timer = None;
-                        supervisor.answer_admissions(context);
+                        supervisor.settle(context);
                     },
                 );
                 (time, timer)
@@ -307,6 +339,7 @@ impl Handler<Listed> for Supervisor {
         let mut keys = self.fleet.take_changed();
         keys.extend(self.leader.services.view.read().leases.keys().chain(self.handles.keys()).cloned());
         self.review(keys, spread, context);
+        self.start_monitor(context);
         self.settle(context);
         self.leader.services.view.edit().role = Role::Leader;
         tracing::info!(leases = self.handles.len(), hosts = self.settings.hosts.len(), "listed the store");
@@ -376,12 +409,6 @@ impl Handler<Sighted> for Supervisor {
         self.fleet.sight(&host, &identity);
         self.settle(context);
     }
-}
-
-impl Handler<HostRead> for Supervisor {
-    type Result = ();
-
-    fn handle(&mut self, _: HostRead, _: &mut Context<Self>) {}
 }
 
 impl Handler<Ping> for Supervisor {
