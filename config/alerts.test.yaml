@@ -15,6 +15,19 @@ tests:
     promql_expr_test:
       - { expr: ALERTS, eval_time: 90m, exp_samples: [] }
 
+  - name: hosts that are withdrawn or being wiped raise nothing, nor do their silent BMCs
+    interval: 1m
+    input_series:
+      - { series: 'hostleased_hosts_by_state{job="hostleased", state="Maintenance"}', values: 1x90 }
+      - { series: 'hostleased_hosts_by_state{job="hostleased", state="Cordoned"}', values: 1x90 }
+      - { series: 'hostleased_hosts_by_state{job="hostleased", state="Faulty"}', values: 0x90 }
+      - { series: 'hostleased_hosts_by_state{job="hostleased", state="Dirty"}', values: 2x90 }
+      - { series: 'hostleased_hosts_returning{job="hostleased"}', values: 2x90 }
+      - { series: 'hostleased_call_duration_seconds_count{job="hostleased", service="bmc", operation="monitor"}', values: 0+1x90 }
+      - { series: 'hostleased_call_errors_total{job="hostleased", service="bmc", operation="monitor"}', values: 0+1x90 }
+    promql_expr_test:
+      - { expr: ALERTS, eval_time: 90m, exp_samples: [] }
+
   - name: a shard whose only daemon is down has no leader, whatever the other shards do
     interval: 1m
     input_series:
@@ -52,6 +65,10 @@ tests:
       - { series: 'hostleased_reload_failed{job="hostleased"}', values: 1x90 }
       - { series: 'hostleased_leases_degraded{job="hostleased"}', values: 1x90 }
       - { series: 'hostleased_leases_stalled{job="hostleased"}', values: 0x90 }
+      - { series: 'hostleased_hosts_by_state{job="hostleased", state="Faulty"}', values: 1x90 }
+      - { series: 'hostleased_hosts_by_state{job="hostleased", state="Dirty"}', values: 2x90 }
+      - { series: 'hostleased_hosts_returning{job="hostleased"}', values: 1x90 }
+      - { series: 'hostleased_clock_skew_seconds{job="hostleased"}', values: 301x90 }
       - { series: 'hostleased_drifts_total{job="hostleased"}', values: 0+1x90 }
       - { series: 'hostleased_actor_panics_total{job="hostleased"}', values: 0x60 1x30 }
       - { series: 'hostleased_call_duration_seconds_count{job="hostleased", service="aap"}', values: 0+10x90 }
@@ -62,8 +79,11 @@ tests:
         exp_samples:
           - { labels: '{alertname="HostleasedActorPanicked"}', value: 1 }
           - { labels: '{alertname="HostleasedCallsFailing"}', value: 1 }
+          - { labels: '{alertname="HostleasedClockSkew"}', value: 1 }
           - { labels: '{alertname="HostleasedFrequentDrift"}', value: 1 }
           - { labels: '{alertname="HostleasedGuardTripped"}', value: 1 }
+          - { labels: '{alertname="HostleasedHostsDirty"}', value: 1 }
+          - { labels: '{alertname="HostleasedHostsFaulty"}', value: 1 }
           - { labels: '{alertname="HostleasedLeasesDegraded"}', value: 1 }
           - { labels: '{alertname="HostleasedPaused"}', value: 1 }
           - { labels: '{alertname="HostleasedReloadFailed"}', value: 1 }

@@ -41,10 +41,37 @@ groups:
           summary: "Leases that retries have not mended: {{ $value }}."
           action: Run `hostleased status`, then `hostleased explain NAME`.
 
+      - alert: HostleasedHostsFaulty
+        expr: sum by (job) (hostleased_hosts_by_state{state="Faulty"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Hosts that a fault keeps from being allocated: {{ $value }}."
+          action: Run `hostleased hosts --state faulty`, then `hostleased hosts HOST`.
+
+      - alert: HostleasedHostsDirty
+        expr: |
+          sum by (job) (hostleased_hosts_by_state{state="Dirty"}) > 0
+            unless sum by (job) (hostleased_hosts_by_state{state="Dirty"}) <= sum by (job) (hostleased_hosts_returning)
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: Hosts that no lease holds may still have a tenant's data.
+          action: Run `hostleased hosts --state dirty`, then `hostleased wipe HOST`.
+
+      - alert: HostleasedClockSkew
+        expr: hostleased_clock_skew_seconds > 300 and hostleased_leader == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The clocks of {{ $labels.instance }} and the API server differ, so no lease expires."
+          action: Mend the time synchronisation of whichever is wrong.
+
+      # The calls for hosts with no lease are left out, since HostleasedHostsFaulty covers them.
       - alert: HostleasedCallsFailing
         expr: |
-          sum by (job, service) (rate(hostleased_call_errors_total{error!~"Conflict|NotFound"}[5m]))
-            / sum by (job, service) (rate(hostleased_call_duration_seconds_count[5m])) > 0.25
+          sum by (job, service) (rate(hostleased_call_errors_total{error!~"Conflict|NotFound", operation!~"monitor|inventory"}[5m]))
+            / sum by (job, service) (rate(hostleased_call_duration_seconds_count{operation!~"monitor|inventory"}[5m])) > 0.25
         for: 10m
         labels: { severity: warning }
         annotations:

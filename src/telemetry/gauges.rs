@@ -19,6 +19,7 @@ use crate::{
     fault::Reason,
     host::HostState,
     lease::{ConditionType, Headline, Lease, Phase},
+    plan::HostSummary,
 };
 
 pub(super) fn of(fleet: &FleetView) -> Registry {
@@ -39,12 +40,12 @@ pub(super) fn of(fleet: &FleetView) -> Registry {
         tripped.get_or_create(&[("namespace", namespace.clone())]).set(1);
     }
     registry.register("guard_tripped_for", "1 for each namespace whose disruptions the guard holds back", tripped);
-    let wiping = fleet.host_summaries.values().filter(|host| host.state == HostState::Dirty && host.wipe.is_some());
+    let returning = fleet.host_summaries.values().filter(|host| is_returning(host));
     for (name, help, value) in [
         ("leases_degraded", "Leases with something wrong", troubles.iter().filter(|h| h.degraded).count()),
         ("leases_stalled", "Leases that wait for a person", troubles.iter().filter(|h| h.stalled).count()),
         ("hosts", "Hosts in the host list", fleet.hosts.len()),
-        ("hosts_wiping", "Dirty hosts whose own wipe is under way", wiping.count()),
+        ("hosts_returning", "Dirty hosts that are being wiped or compared", returning.count()),
         ("leader", "1 while this daemon leads", (fleet.role == Role::Leader).into()),
         ("store_connected", "1 while the store answers", (fleet.role != Role::Connecting).into()),
         ("paused", "1 while the setting stops every action", fleet.policy.paused.into()),
@@ -60,6 +61,12 @@ fn waits_by_design(lease: &Lease) -> bool {
     let (reason, paused) = (lease.status.headline().reason, lease.status.condition(ConditionType::Paused));
     matches!(reason, Some(Reason::HostUnavailable | Reason::QuotaExceeded | Reason::Locked))
         || paused.is_some_and(|paused| paused.reason == <&str>::from(Reason::HostMaintenance))
+}
+
+/// It is dirty, and needs nobody to do anything about that.
+fn is_returning(host: &HostSummary) -> bool {
+    let is_compared = host.status.as_ref().is_some_and(|status| status.awaits_comparison && !status.is_faulty());
+    host.state == HostState::Dirty && (host.wipe.is_some() || is_compared)
 }
 
 /// Every state of every type gets a series.

@@ -1,5 +1,7 @@
 //! What reaches the log.
 
+mod gauges;
+
 use tracing_subscriber::EnvFilter;
 
 use super::logs::{LogFormat, subscriber};
