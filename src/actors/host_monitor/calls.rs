@@ -24,7 +24,7 @@ const MAX_READS: usize = 1024;
 const MAX_STARTING_READS: usize = 32;
 const START_TIME: Duration = Duration::from_millis(500);
 const MAX_READS_OF_FAILING: usize = 256;
-const MAX_WALKS: usize = 64;
+const MAX_WALKS: usize = 96;
 const MAX_URGENT_WALKS: usize = 32;
 /// As for a lease, it runs from before the write was sent.
 const PERMIT_TIME: Duration = Duration::from_secs(5);
