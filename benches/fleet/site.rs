@@ -57,6 +57,7 @@ pub struct Site {
     pub bmcs: Vec<Bmc>,
     listen: SocketAddr,
     folder: tempfile::TempDir,
+    config: Value,
 }
 
 impl Site {
@@ -94,15 +95,31 @@ impl Site {
             fs::write(folder.path().join(name), text).unwrap();
         }
         let api = Api::new(&cluster, &cluster.admin_token, &namespaces.leases);
-        Self { cluster, namespaces, api, aap, bmcs, listen, folder }
+        Self { cluster, namespaces, api, aap, bmcs, listen, folder, config }
+    }
+
+    /// Adds `settings`, for the next daemon.
+    pub fn configure(&mut self, settings: &Value) {
+        json_patch::merge(&mut self.config, settings);
+        fs::write(self.folder.path().join("config.toml"), toml::to_string(&self.config).unwrap()).unwrap();
+    }
+
+    /// The path of the daemon's own objects.
+    pub fn config_maps(&self) -> String {
+        format!("/api/v1/namespaces/{}/configmaps", self.namespaces.home)
+    }
+
+    pub fn command(&self, binary: &Path, name: &str) -> Command {
+        let mut command = Command::new(binary);
+        command.arg(name).arg("--config").arg(self.folder.path().join("config.toml"));
+        command
     }
 
     /// Its log is target/benchmark.log.
     pub fn daemon(&self, binary: &Path) -> Daemon {
         let log = File::options().create(true).append(true).open(tools::repository("target/benchmark.log")).unwrap();
-        let mut command = Command::new(binary);
-        command.arg("run").arg("--config").arg(self.folder.path().join("config.toml")).stderr(log);
-        Daemon { process: Process::spawn(&mut command, None), listen: self.listen }
+        let http = reqwest::Client::builder().no_proxy().build().unwrap();
+        Daemon { process: Process::spawn(self.command(binary, "run").stderr(log), None), listen: self.listen, http }
     }
 
     /// Of kube-apiserver and etcd together.
@@ -118,6 +135,7 @@ impl Site {
 pub struct Daemon {
     process: Process,
     listen: SocketAddr,
+    http: reqwest::Client,
 }
 
 impl Daemon {
@@ -125,13 +143,22 @@ impl Daemon {
         self.process.id()
     }
 
+    async fn metrics(&self) -> reqwest::Result<String> {
+        self.http.get(format!("http://{}/metrics", self.listen)).send().await?.text().await
+    }
+
+    /// Zero until the daemon shows that series.
+    pub async fn metric(&self, series: &str) -> f64 {
+        let page = self.metrics().await.unwrap_or_default();
+        page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok()).unwrap_or_default()
+    }
+
     /// Waits until it has written every Event and has nothing else queued.
     pub async fn drained(&self) {
-        let http = reqwest::Client::builder().no_proxy().build().unwrap();
         until("the daemon's queues to empty", async || {
             // The gauges are set every five seconds.
             sleep(Duration::from_secs(5)).await;
-            let page = http.get(format!("http://{}/metrics", self.listen)).send().await.unwrap().text().await.unwrap();
+            let page = self.metrics().await.unwrap();
             page.lines().filter(|line| line.starts_with("hostleased_queue_depth{")).all(|line| line.ends_with(" 0"))
         })
         .await;
