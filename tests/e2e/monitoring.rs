@@ -1,12 +1,16 @@
-//! The dashboard in a real browser, and the files in config/ that other programs read.
+//! The daemon's watch over the hosts, the dashboard in a real browser, and the files in config/ that other programs read.
 
 use std::{fs, process::Command};
 
-use hostleased::sim::aap::Failure;
+use hostleased::sim::{
+    aap::Failure,
+    bmc::{Hardware, Part, Power},
+};
 use serde_json::json;
 
 use crate::support::{
-    binary::Output,
+    binary::{Daemon, Output},
+    cluster::eventually,
     rig::{Rig, Store},
     tools,
 };
@@ -17,6 +21,56 @@ fn python(script: &str) -> Command {
     let mut command = Command::new(tools::python());
     command.arg("-B").arg(tools::repository("tests/e2e").join(script));
     command
+}
+
+async fn until_counted(daemon: &Daemon, state: &str, count: usize) {
+    let series = format!("hostleased_hosts_by_state{{state=\"{state}\",type=\"fc830\"}} {count}\n");
+    eventually(&series, async || daemon.page("/metrics").await.filter(|page| page.contains(&series))).await;
+}
+
+async fn until_read(rig: &Rig, host: &str) {
+    let is_read = async || rig.cli(&["hosts", host, "-o", "json"]).await.stdout.contains("\"cores\": 64").then_some(());
+    eventually("its hardware to be read", is_read).await;
+}
+
+#[tokio::test]
+async fn a_host_that_comes_back_without_a_part_is_faulty_until_that_is_accepted() {
+    let mut rig = Rig::start(Store::Embedded, 1).await;
+    rig.configure(json!({"inventory": {}}));
+    rig.bmcs[0].set_hardware(Hardware::default());
+    let daemon = rig.daemon();
+    until_read(&rig, "node-0").await;
+    rig.create("web", 0, json!({})).await;
+    rig.ready("web").await;
+    rig.bmcs[0].remove(Part::Dimm(3));
+    rig.delete("web").await;
+    until_counted(&daemon, "Faulty", 1).await;
+    daemon.logged("DIMM A3 is missing").await;
+    rig.cli(&["uncordon", "node-0"]).await.success();
+    until_counted(&daemon, "Free", 1).await;
+}
+
+#[tokio::test]
+async fn free_hosts_are_switched_off_as_far_as_the_guard_allows() {
+    let mut rig = Rig::start(Store::Embedded, 3).await;
+    let inventory = json!({"interval": "1s", "power_off_free": true});
+    rig.configure(json!({"inventory": inventory, "guard": {"max_disruptions": 1, "window": "1h"}}));
+    rig.bmcs.iter().for_each(|bmc| bmc.set_power(Power::On));
+    rig.cli(&["cordon", "node-2", "--reason", "In use by hand"]).await.success();
+    let daemon = rig.daemon();
+    let are_off = async |count| {
+        let off = || rig.bmcs.iter().filter(|bmc| bmc.power() == Power::Off).count();
+        eventually("hosts to be off", async || (off() == count).then_some(())).await;
+    };
+    daemon.logged("the guard has").await;
+    are_off(1).await;
+    rig.cli(&["clear", "--guard"]).await.success();
+    are_off(2).await;
+    let resets: Vec<_> = rig.bmcs.iter().map(|bmc| bmc.reset_kinds().join(" ")).collect();
+    assert_eq!(resets, ["GracefulShutdown", "GracefulShutdown", ""]);
+    let history =
+        async || Some(rig.cli(&["history"]).await.success()).filter(|it| it.matches("power-off").count() == 2);
+    eventually("both in the history", history).await;
 }
 
 #[tokio::test]
