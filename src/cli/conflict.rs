@@ -1,6 +1,11 @@
 //! A command's write can collide with the daemon's.
 
-use crate::store::StoreError;
+use anyhow::Context;
+
+use crate::{
+    lease::{Edit, Lease},
+    store::{LeaseStore, StoreError},
+};
 
 const MAX_ATTEMPTS: usize = 10;
 
@@ -13,4 +18,22 @@ pub async fn retry<T>(mut read_and_write: impl AsyncFnMut() -> anyhow::Result<T>
         }
     }
     anyhow::bail!("it keeps changing; try again")
+}
+
+/// Makes the edit that `decide` finds for the latest version of `picked`, and never for a successor of the same name.
+pub async fn edit(
+    store: &dyn LeaseStore,
+    picked: &Lease,
+    decide: impl Fn(&Lease) -> anyhow::Result<Option<Edit>>,
+) -> anyhow::Result<Lease> {
+    let mut known = Some(picked.clone());
+    retry(async || {
+        let lease = if known.is_some() { known.take() } else { store.get(&picked.key).await? };
+        let lease = lease.filter(|lease| lease.meta.uid == picked.meta.uid).context("it is gone")?;
+        Ok(match decide(&lease)? {
+            Some(edit) => store.edit(&lease, &edit).await?,
+            None => lease,
+        })
+    })
+    .await
 }

@@ -8,10 +8,10 @@ use serde::Serialize;
 
 use super::{
     ConfigArg, fleet, is_daemon_running, names,
-    output::{self, Format, Table, Tone, hanging, span},
+    output::{self, Format, Table, Tone, counted, hanging, span},
 };
 use crate::{
-    lease::{JobState, Operation},
+    lease::{JobState, Operation, Phase},
     plan,
     report::{Explanation, Health, Report},
     store::{self, Snapshot},
@@ -100,7 +100,25 @@ impl Page<'_> {
         let known = facts.iter().filter(|(_, value)| !value.is_empty());
         let known: Vec<_> = known.map(|(name, value)| format!("{name} {}", sanitize(value))).collect();
         writeln!(f, "{}", known.join(", "))?;
-        lease.access.iter().try_for_each(|access| writeln!(f, "{}", hanging("access: ", &sanitize(access))))
+        let terms = &self.report.terms;
+        let deadline =
+            lease.expires_at.filter(|_| lease.phase != Some(Phase::Deleting)).map(|end| match end > self.now {
+                true => format!("{end}, in {}", span(self.now, end)),
+                false => format!("{end}, {}", self.ago(Some(end))),
+            });
+        let size = terms.group_size.map(|size| format!(", of {}", counted(size, "lease"))).unwrap_or_default();
+        let lines = [
+            ("access: ", lease.access.map(sanitize)),
+            ("group: ", lease.group.map(|group| format!("{}{size}", sanitize(group)))),
+            ("deadline: ", deadline.clone()),
+            ("ignored: ", terms.deadline_problem.clone()),
+            ("grace: ", deadline.map(|_| terms.grace.clone())),
+            ("locked: ", lease.locked.then(|| "a change that would image the host again waits".into())),
+            ("host health: ", terms.health.clone()),
+        ];
+        lines
+            .iter()
+            .try_for_each(|(lead, text)| text.iter().try_for_each(|text| writeln!(f, "{}", hanging(lead, text))))
     }
 
     fn write_explanation(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

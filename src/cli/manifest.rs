@@ -1,6 +1,7 @@
-//! Reads the leases in a person's YAML or JSON file.
+//! Leases in a person's YAML or JSON file.
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     io::{self, Read},
     path::Path,
@@ -8,7 +9,13 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{config, text::sanitize};
+use super::UsageError;
+use crate::{
+    config,
+    lease::{Lease, LeaseKey},
+    store::{DEFAULT_NAMESPACE, LeaseStore, schema},
+    text::sanitize,
+};
 
 const LIMIT: u64 = 64 << 20;
 const MAX_DOCUMENTS: usize = 100_000;
@@ -28,8 +35,60 @@ const SET_BY_THE_STORE: [&str; 8] = [
 ];
 const SET_BY_PEOPLE: [&str; 6] = ["name", "namespace", "labels", "annotations", "finalizers", "ownerReferences"];
 
-/// Every document, with lists flattened. `-` is the standard input.
-pub fn read(path: &Path) -> Result<Vec<Value>, String> {
+/// Every lease of a file, checked and in its namespace. `-` is the standard input.
+pub fn load(path: &Path, store: &dyn LeaseStore) -> Result<Vec<(LeaseKey, Value)>, UsageError> {
+    let mistake = |problem: String| UsageError(format!("{}: {problem}", path.display()));
+    let (mut keys, mut placed) = (BTreeSet::new(), Vec::new());
+    for (index, mut manifest) in read(path).map_err(mistake)?.into_iter().enumerate() {
+        let key = place(store, &mut manifest).map_err(|problem| mistake(format!("lease {}: {problem}", index + 1)))?;
+        if !keys.insert(key.clone()) {
+            return Err(mistake(format!("{key} is there twice")));
+        }
+        placed.push((key, manifest));
+    }
+    Ok(placed)
+}
+
+/// Gives the manifest its namespace, and checks it.
+pub fn place(store: &dyn LeaseStore, manifest: &mut Value) -> Result<LeaseKey, String> {
+    let watched = store.namespaces();
+    if manifest["metadata"]["namespace"].is_null() {
+        manifest["metadata"]["namespace"] = json!(if let [only] = watched { only } else { DEFAULT_NAMESPACE });
+    }
+    schema::validate(store.kind(), manifest, None)?;
+    if manifest["spec"].is_null() {
+        return Err("spec: is required".into());
+    }
+    // OSAC's own CRD has no default for it.
+    if manifest["spec"]["externalHostID"].is_null() {
+        manifest["spec"]["externalHostID"] = json!("");
+    }
+    let [namespace, name] = ["namespace", "name"].map(|field| manifest["metadata"][field].as_str().unwrap_or_default());
+    if !watched.is_empty() && !watched.iter().any(|watched| watched == namespace) {
+        return Err(format!(
+            "metadata.namespace: must be one of kubernetes.namespaces ({})",
+            sanitize(&watched.join(", "))
+        ));
+    }
+    Ok(LeaseKey::new(namespace, name))
+}
+
+pub fn as_lease(manifest: &Value) -> Result<Lease, String> {
+    serde_json::from_str(&manifest.to_string()).map_err(|error| error.to_string())
+}
+
+/// Without the last line end, which printing adds.
+pub fn to_yaml(manifests: &[Value]) -> anyhow::Result<String> {
+    let documents = manifests.iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>()?.join("---\n");
+    Ok(documents.strip_suffix('\n').unwrap_or(&documents).into())
+}
+
+pub fn to_list(manifests: &[Value]) -> Value {
+    json!({"apiVersion": "v1", "kind": "List", "items": manifests})
+}
+
+/// Every document, with lists flattened.
+fn read(path: &Path) -> Result<Vec<Value>, String> {
     let text = text(path).map_err(|error| format!("cannot read it: {error}"))?;
     let documents: Vec<_> = parse(&text)?.into_iter().flat_map(unlist).collect();
     if !documents.iter().any(|document| document["spec"].get("templateID").is_some())
@@ -41,7 +100,8 @@ pub fn read(path: &Path) -> Result<Vec<Value>, String> {
     if manifests.is_empty() { Err("it holds no lease".into()) } else { Ok(manifests) }
 }
 
-fn text(path: &Path) -> io::Result<String> {
+/// It may come from a pipe.
+pub fn text(path: &Path) -> io::Result<String> {
     let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
     if source.take(LIMIT + 1).read_to_end(&mut bytes)? as u64 > LIMIT {
@@ -50,7 +110,7 @@ fn text(path: &Path) -> io::Result<String> {
     config::decode(&bytes)
 }
 
-fn parse(text: &str) -> Result<Vec<Value>, String> {
+pub fn parse(text: &str) -> Result<Vec<Value>, String> {
     // An excerpt could show a secret among a lease's parameters. Any number of leases may share one anchor, since each
     // use of it counts towards the limits.
     let options = serde_saphyr::options! {
@@ -95,7 +155,8 @@ fn unlist(mut document: Value) -> Vec<Value> {
     }
 }
 
-fn tidy(mut manifest: Value) -> Result<Value, String> {
+/// Leaves only what a person may set.
+pub fn tidy(mut manifest: Value) -> Result<Value, String> {
     if !manifest["metadata"].is_object() {
         return Err("a document is not a lease: it needs apiVersion, kind, metadata and spec".into());
     }

@@ -10,16 +10,22 @@ mod crd;
 mod delete;
 mod demo;
 mod explain;
+mod extend;
 mod fleet;
+mod get;
 mod history;
 mod hosts;
+mod lease;
 mod listing;
 mod manifest;
 mod names;
+mod outcomes;
 mod output;
+mod pause;
 mod plan;
 mod request;
 mod run;
+mod selection;
 mod selector;
 mod status;
 #[cfg(test)]
@@ -46,14 +52,22 @@ Exit codes: 0 fine, 1 something was found or failed, 2 bad usage or configuratio
 Examples:
   hostleased demo      Watch the daemon work on a simulated rack
   hostleased check     Try the configuration, every BMC, AAP and the cluster
+  hostleased hosts     Show every host, and whether it is free
+  hostleased lease web --type fc830 --template debian12 --ssh-key ~/.ssh/id_ed25519.pub --for 14d --wait
   hostleased status    Show every lease";
 
 /// Provisions and powers leased bare-metal hosts through Ansible Automation Platform and Redfish
 #[derive(Parser)]
-#[command(name = "hostleased", version, after_help = AFTER_HELP)]
+#[command(name = "hostleased", version, after_help = AFTER_HELP, arg = config_before_the_command())]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+}
+
+/// It has the id of [`ConfigArg::path`], which is global and so takes its value.
+fn config_before_the_command() -> clap::Arg {
+    let arg = clap::Arg::new("path").long("config").short('c').value_name("FILE");
+    arg.value_parser(clap::value_parser!(PathBuf)).help("The configuration, for any command that reads one")
 }
 
 /// A command's help is the comment on its `Args`.
@@ -65,8 +79,13 @@ enum Command {
     Plan(plan::Args),
     Status(status::Args),
     Explain(explain::Args),
+    Lease(lease::Args),
+    Extend(extend::Args),
+    Get(get::Args),
     Apply(apply::Args),
     Delete(delete::Args),
+    Pause(pause::PauseArgs),
+    Resume(pause::ResumeArgs),
     Request(request::Args),
     Hosts(hosts::Args),
     Cordon(cordon::Args),
@@ -89,8 +108,13 @@ impl Command {
             Self::Plan(args) => plan::run(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Explain(args) => explain::run(args).await,
+            Self::Lease(args) => lease::run(args).await,
+            Self::Extend(args) => extend::run(args).await,
+            Self::Get(args) => get::run(args).await,
             Self::Apply(args) => apply::run(args).await,
             Self::Delete(args) => delete::run(args).await,
+            Self::Pause(args) => pause::pause(args).await,
+            Self::Resume(args) => pause::resume(args).await,
             Self::Request(args) => request::run(args).await,
             Self::Hosts(args) => hosts::run(args).await,
             Self::Cordon(args) => cordon::run(args).await,
@@ -110,7 +134,7 @@ impl Command {
 #[derive(Clone, Debug, clap::Args)]
 struct ConfigArg {
     /// The configuration, in TOML or YAML
-    #[arg(long = "config", short = 'c', value_name = "FILE", default_value = DEFAULT_CONFIG)]
+    #[arg(long = "config", short = 'c', value_name = "FILE", default_value = DEFAULT_CONFIG, global = true)]
     path: PathBuf,
 }
 

@@ -5,10 +5,11 @@ use std::{process::ExitCode, sync::Arc};
 use anyhow::Context;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use serde_json::{Value, json};
 
 use super::{
     ConfigArg, fleet,
-    output::{self, Table, Tone},
+    output::{self, Format, Table, Tone},
 };
 use crate::{
     aap::{self, Aap},
@@ -16,7 +17,7 @@ use crate::{
     config::Policy,
     fault::{Fault, Reason},
     host::Reading,
-    lease::{Edit, Lease},
+    lease::{Edit, Guard, Lease},
     plan::{self, Action, Admission, AfterCommit, Backoff, Claim, Driver, HostBinding, Observation, Probes, Write},
     retry, store,
 };
@@ -34,6 +35,9 @@ Examples:
   hostleased plan
   hostleased plan | grep -v nothing")]
 pub struct Args {
+    /// How to print the result
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
     #[command(flatten)]
     config: ConfigArg,
 }
@@ -43,7 +47,7 @@ struct World<'a> {
     policy: &'a Policy,
     bmcs: Arc<dyn Bmcs>,
     aap: Option<aap::Client>,
-    guard_tripped: bool,
+    guard: Guard,
 }
 
 struct Preview {
@@ -63,7 +67,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let aap = config.aap.as_ref().map(aap::Client::new).transpose().map_err(|fault| anyhow::anyhow!("{fault}"))?;
     let bmcs = bmc::connect(&config);
     bmcs.reconfigure(&config.hosts, config.policy.retry).await;
-    let world = World { policy: &config.policy, bmcs, aap, guard_tripped: snapshot.guard.tripped };
+    let world = World { policy: &config.policy, bmcs, aap, guard: snapshot.guard.clone() };
 
     let fleet = fleet::index(&config, &*store, snapshot);
     let leases = fleet.leases().map(|lease| (lease, fleet.binding(lease)));
@@ -77,6 +81,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     drop(progress);
     previews.sort_by(|a, b| a.lease.key.cmp(&b.lease.key));
 
+    if args.output == Format::Json {
+        let leases = Vec::from_iter(previews.iter().map(Preview::to_json));
+        output::print_json(&json!({"leases": leases, "notOurs": others.len()}))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let mut table = Table::new(&["LEASE", "HOST", "FIRST ACTION", "WHY"]);
     previews.iter().for_each(|preview| table.row(preview.row()));
     if !previews.is_empty() {
@@ -153,8 +162,9 @@ impl Preview {
     }
 
     async fn observe(&mut self, probes: &Probes, world: &World<'_>) -> Vec<Observation> {
+        let held = world.guard.holds(world.policy.guard_scope, &self.lease.key.namespace);
         let admission = |need: plan::AdmissionRequest| {
-            (need, if need.disrupts && world.guard_tripped { Admission::Held } else { Admission::Granted })
+            (need, if need.disrupts && held { Admission::Held } else { Admission::Granted })
         };
         let mut observations = vec![Observation::Admission(probes.admission.map(admission))];
         if let Some((key, host)) = probes.read_bmc.zip(self.binding.entry.as_ref()) {
@@ -166,6 +176,9 @@ impl Preview {
         let Some(aap) = &world.aap else { return observations };
         if let Some((key, name)) = &probes.check_template {
             observations.push(Observation::Template(*key, aap.template(name).await));
+        }
+        if let Some((key, uid)) = &probes.jobs_left_by {
+            observations.push(Observation::JobsLeft(*key, aap.active_jobs_of(uid).await));
         }
         if let Some(id) = probes.poll {
             match aap.poll(&[id]).await {
@@ -198,14 +211,32 @@ impl Preview {
         }
     }
 
+    fn to_json(&self) -> Value {
+        let action = self.action.as_ref().map(|action| match action {
+            Action::Launch { kind, .. } => json!({"type": "launch", "job": kind}),
+            Action::Cancel { job, .. } => json!({"type": "cancel", "id": job}),
+            Action::Reset { kind, .. } => json!({"type": "reset", "reset": kind}),
+        });
+        let ([.., (why, _)], key, host) = (self.row(), &self.lease.key, &self.binding.host_id);
+        json!({
+            "namespace": key.namespace,
+            "name": key.name,
+            "host": (!host.is_empty()).then_some(host),
+            "action": action,
+            "reason": self.lease.status.headline().reason,
+            "why": why,
+            "degraded": self.problem().is_some(),
+        })
+    }
+
     fn row(&self) -> [(String, Tone); 4] {
         let headline = self.lease.status.headline();
         let (action, why) = match &self.action {
             Some(Action::Launch { kind, template_id, .. }) => {
-                let why = if self.lease.is_deleted() {
-                    "The lease is deleted, and the host has"
-                } else {
-                    "The spec calls for"
+                let why = match () {
+                    () if self.lease.is_host_wipe() => "A wipe of the host was asked for, with",
+                    () if self.lease.is_deleted() => "The lease is deleted, and the host has",
+                    () => "The spec calls for",
                 };
                 (format!("launch the {kind} job"), format!("{why} the template {template_id}."))
             }

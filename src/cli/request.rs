@@ -2,12 +2,17 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::{bail, ensure};
 use futures::StreamExt;
 use kube::core::{Selector, SelectorExt};
 use strum::IntoEnumIterator;
 
-use super::{ConfigArg, conflict, fleet, names, output, selector};
+use super::{
+    ConfigArg, conflict, fleet, names,
+    outcomes::Outcomes,
+    output::{self, Format},
+    selector,
+};
 use crate::{
     config::Policy,
     fault::Reason,
@@ -53,6 +58,9 @@ pub struct Args {
     /// List the leases, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// How to print the result
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
     #[command(flatten)]
     config: ConfigArg,
 }
@@ -96,21 +104,19 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         displaced_by(args.value, lease).is_none()
     });
 
-    let mut outcomes = futures::stream::iter(leases)
-        .map(async |lease| (lease.key.clone(), args.set(&*store, lease, picks).await))
+    let mut writes = futures::stream::iter(&leases)
+        .map(async |lease| (lease, args.set(&*store, lease, picks).await))
         .buffered(MAX_CONCURRENT_WRITES);
-    let mut code = ExitCode::SUCCESS;
-    while let Some((key, outcome)) = outcomes.next().await {
-        match outcome {
-            // A reader that has gone must not leave half of the leases without their request.
-            Ok(done) => drop(output::print(format_args!("{key}: {} {done}", args.value))),
-            Err(error) => {
-                output::note(format_args!("{key}: cannot request {}: {error}", args.value));
-                code = ExitCode::FAILURE;
-            }
+    let mut outcomes = Outcomes::new(args.output, args.dry_run);
+    let (request, done) = (args.value, if args.dry_run { "would be requested" } else { "requested" });
+    while let Some((lease, written)) = writes.next().await {
+        let key = &lease.key;
+        match written {
+            Ok(()) => _ = outcomes.add(lease, "requested", format!("{key}: {request} {done}")),
+            Err(error) => outcomes.fail(key, format!("{key}: cannot request {request}: {error}")),
         }
     }
-    Ok(code)
+    outcomes.finish()
 }
 
 /// The pending request that `new` would replace. Losing an `adopt` or an `abandon` would have the host imaged or wiped.
@@ -136,27 +142,17 @@ impl Args {
             && self.reason.is_none_or(|reason| lease.status.headline().reason == Some(reason))
     }
 
-    async fn set(
-        &self,
-        store: &dyn LeaseStore,
-        lease: Lease,
-        picks: impl Fn(&Lease) -> bool,
-    ) -> anyhow::Result<&'static str> {
+    async fn set(&self, store: &dyn LeaseStore, lease: &Lease, picks: impl Fn(&Lease) -> bool) -> anyhow::Result<()> {
         if self.dry_run {
-            return Ok("would be requested");
+            return Ok(());
         }
-        let (key, uid) = (lease.key.clone(), lease.meta.uid.clone());
-        let mut listed = Some(lease);
-        conflict::retry(async || {
-            let lease = if listed.is_some() { listed.take() } else { store.get(&key).await? };
-            let lease = lease.filter(|lease| lease.meta.uid == uid && picks(lease));
-            let lease = lease.context("it has changed, and is no longer the lease that was picked")?;
-            if let Some(pending) = displaced_by(self.value, &lease) {
+        let decide = |lease: &Lease| {
+            ensure!(picks(lease), "it has changed, and is no longer the lease that was picked");
+            if let Some(pending) = displaced_by(self.value, lease) {
                 bail!("{}", still_pending(pending));
             }
-            store.edit(&lease, &Edit::SetRequest(self.value)).await?;
-            Ok("requested")
-        })
-        .await
+            Ok(Some(Edit::SetRequest(self.value)))
+        };
+        conflict::edit(store, lease, decide).await.map(drop)
     }
 }

@@ -3,11 +3,13 @@
 use std::{collections::BTreeMap, process::ExitCode, time::Duration};
 
 use futures::StreamExt;
+use jiff::Timestamp;
 
-use super::output;
+use super::output::{self, Format};
 use crate::{
-    lease::{ConditionType, Lease, LeaseKey},
-    plan::has_request_under_way,
+    fault::Reason,
+    lease::{ConditionType, Lease, LeaseKey, Truth},
+    plan::{Previous, has_request_under_way},
     report::Summary,
     store::{Change, LeaseStore, StoreError},
     text::sanitize,
@@ -16,12 +18,23 @@ use crate::{
 // For `#[command(flatten)]`.
 #[derive(clap::Args)]
 pub struct WaitArgs {
-    /// Wait for the outcome, and exit with 1 if a lease stalls
+    /// Wait for the outcome, and exit with 1 if a lease stalls, expires or is locked
     #[arg(long)]
     wait: bool,
     /// Stop waiting after this long, and exit with 1
-    #[arg(long, value_name = "DURATION", default_value = "3h", requires = "wait", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "3h", requires = "wait", value_parser = timeout)]
     timeout: Duration,
+}
+
+fn timeout(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(text).map_err(|_| "expected a whole number and a unit, such as 90s, 20m or 3h")
+}
+
+/// How the wait for one lease ended.
+pub struct Arrival {
+    /// The latest that was seen of it.
+    pub lease: Lease,
+    pub problem: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,27 +45,43 @@ pub enum Goal {
 
 impl WaitArgs {
     pub async fn until(&self, goal: Goal, store: &dyn LeaseStore, leases: Vec<Lease>) -> anyhow::Result<ExitCode> {
-        if !self.wait {
-            return Ok(ExitCode::SUCCESS);
+        let arrivals = self.follow(goal, store, leases, Format::Text).await?;
+        Ok(if arrivals.iter().any(|it| it.problem.is_some()) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    }
+
+    /// Gives nothing without `--wait`. Only [`Format::Text`] prints on stdout.
+    pub async fn follow(
+        &self,
+        goal: Goal,
+        store: &dyn LeaseStore,
+        leases: Vec<Lease>,
+        format: Format,
+    ) -> anyhow::Result<Vec<Arrival>> {
+        if !self.wait || leases.is_empty() {
+            return Ok(Vec::new());
         }
         let pending = leases.into_iter().map(|lease| (lease.key.clone(), lease)).collect();
-        let mut waiting = Waiting { goal, pending, failed: false };
+        let mut waiting = Waiting { goal, format, pending, told: BTreeMap::new(), ended: Vec::new() };
         if let Ok(outcome) = tokio::time::timeout(self.timeout, waiting.follow(store)).await {
             outcome?;
         }
-        for (key, lease) in &waiting.pending {
-            let waited = humantime::format_duration(self.timeout);
-            output::note(format_args!("{key}: gave up after {waited}: {}", summary(lease)));
+        for lease in std::mem::take(&mut waiting.pending).into_values() {
+            let problem = format!("gave up after {}: {}", humantime::format_duration(self.timeout), summary(&lease));
+            waiting.fail(lease, problem);
         }
-        Ok(if waiting.failed || !waiting.pending.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        waiting.ended.sort_by(|a, b| a.lease.key.cmp(&b.lease.key));
+        Ok(waiting.ended)
     }
 }
 
 struct Waiting {
     goal: Goal,
+    format: Format,
     /// The latest that we have seen of each.
     pending: BTreeMap<LeaseKey, Lease>,
-    failed: bool,
+    /// What was last said about each.
+    told: BTreeMap<LeaseKey, String>,
+    ended: Vec<Arrival>,
 }
 
 impl Waiting {
@@ -87,31 +116,59 @@ impl Waiting {
 
     fn see(&mut self, key: &LeaseKey, stored: Option<&Lease>) -> anyhow::Result<()> {
         let Some(before) = self.pending.remove(key) else { return Ok(()) };
-        let holds = |lease: &Lease, condition| lease.status.holds(condition, lease.meta.generation);
-        let problem = match (stored.filter(|lease| lease.meta.uid == before.meta.uid), self.goal) {
-            (None, Goal::Gone) => return output::print(format_args!("{key} is gone")),
-            (Some(lease), Goal::Ready) if holds(lease, ConditionType::Ready) => {
-                output::print(format_args!("{key} is Ready"))?;
-                return Summary::of(lease)
-                    .access
-                    .map_or(Ok(()), |access| output::print(format_args!("{key}: {}", sanitize(access))));
+        let stored = stored.filter(|lease| lease.meta.uid == before.meta.uid);
+        let lease = stored.cloned().unwrap_or(before);
+        match (stored, self.goal) {
+            (None, Goal::Gone) => return self.arrive(lease, format!("{key} is gone")),
+            (_, Goal::Ready) if stored.is_none_or(Lease::is_deleted) => self.fail(lease, "it has been deleted".into()),
+            (_, Goal::Ready) if lease.status.holds(ConditionType::Ready, lease.meta.generation) => {
+                let access = Summary::of(&lease).access.map(|access| format!("\n{key}: {}", sanitize(access)));
+                return self.arrive(lease, format!("{key} is Ready{}", access.unwrap_or_default()));
             }
-            (lease, Goal::Ready) if lease.is_none_or(Lease::is_deleted) => "it has been deleted".to_owned(),
-            (Some(lease), _) if holds(lease, ConditionType::Stalled) && !has_request_under_way(lease) => {
-                format!("stalled: {}; see `hostleased explain {key}`", summary(lease))
-            }
-            (lease, _) => {
-                let lease = lease.unwrap_or(&before);
-                if lease.status.headline() != before.status.headline() {
-                    output::note(format_args!("{key}: {}", summary(lease)));
+            _ => match dead_end(&lease, Timestamp::now()) {
+                Some(problem) => self.fail(lease, problem),
+                None => {
+                    let news = summary(&lease);
+                    let is_new = self.told.insert(key.clone(), news.clone()).as_ref() != Some(&news);
+                    if is_new && lease.status.headline().reason.is_some_and(|reason| reason != Reason::Ready) {
+                        output::note(format_args!("{key}: {news}"));
+                    }
+                    self.pending.insert(key.clone(), lease);
                 }
-                self.pending.insert(key.clone(), lease.clone());
-                return Ok(());
-            }
-        };
-        self.failed = true;
-        output::note(format_args!("{key}: {problem}"));
+            },
+        }
         Ok(())
+    }
+
+    fn arrive(&mut self, lease: Lease, text: String) -> anyhow::Result<()> {
+        self.ended.push(Arrival { lease, problem: None });
+        if self.format == Format::Text { output::print(text) } else { Ok(()) }
+    }
+
+    fn fail(&mut self, lease: Lease, problem: String) {
+        output::note(format_args!("{}: {problem}", lease.key));
+        self.ended.push(Arrival { lease, problem: Some(problem) });
+    }
+}
+
+/// Why waiting is of no use. A change of an annotation leaves the generation as it is, so the status may be out of date.
+pub fn dead_end(lease: &Lease, now: Timestamp) -> Option<String> {
+    let (key, status) = (&lease.key, &lease.status);
+    let ready = status.condition(ConditionType::Ready);
+    let is_current = ready.is_some_and(|ready| ready.observed_generation == Some(lease.meta.generation));
+    let in_force = Previous::of(lease).deadline().filter(|_| Previous::of(lease).is_expired() && !lease.is_deleted());
+    if let Some(deadline) = in_force {
+        let is_refused = status.condition(ConditionType::Expiring).is_some_and(|it| it.status == Truth::Unknown);
+        let may_be_lifted = lease.asked_deadline().is_none_or(|asked| asked.is_ok_and(|it| it > now) && !is_refused);
+        return (!may_be_lifted)
+            .then(|| format!("it expired at {deadline}; `hostleased extend {key} --by 7d` brings it back"));
+    }
+    match status.headline().reason? {
+        Reason::Locked => (is_current && lease.is_locked()).then(|| summary(lease)),
+        // These end with no word from whoever is waiting.
+        Reason::HostUnavailable | Reason::HostMaintenance | Reason::QuotaExceeded => None,
+        _ => (status.holds(ConditionType::Stalled, lease.meta.generation) && !has_request_under_way(lease))
+            .then(|| format!("stalled: {}; see `hostleased explain {key}`", summary(lease))),
     }
 }
 

@@ -8,6 +8,7 @@ use crate::{
     config::ExpiryPolicy,
     lease::{Lease, parse_deadline},
     plan::Previous,
+    report::spoken,
 };
 
 const LONGEST: Duration = Duration::from_hours(3650 * 24);
@@ -51,13 +52,5 @@ pub fn deadline(lease: &Lease, policy: &ExpiryPolicy, now: Timestamp) -> Option<
         Some(Ok(asked)) if check_max(asked, policy, now).is_ok() => Some(asked),
         None if policy.max.is_none() => None,
         _ => Previous::of(lease).deadline(),
-    }
-}
-
-/// Days stay days: the library would write 90 of them as two months and a remainder.
-fn spoken(length: Duration) -> String {
-    match length.as_secs() {
-        seconds @ 1.. if seconds % 86_400 == 0 => format!("{}d", seconds / 86_400),
-        _ => humantime::format_duration(length).to_string(),
     }
 }

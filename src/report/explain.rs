@@ -5,11 +5,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::spoken;
 use crate::{
     config::Policy,
     fault::Reason,
     host::ResetKind,
-    lease::{ConditionType, Job, Lease, Operation, PAUSED_ANNOTATION, Request},
+    lease::{ConditionType, GROUP_LABEL, Job, LOCKED_ANNOTATION, Lease, Operation, Request},
     plan::{Ownership, retry_delay},
     text::sanitize,
 };
@@ -125,10 +126,6 @@ fn sanitize_keeping_link(message: &str) -> String {
     format!("{} {}", sanitize(text), sanitize(last_word)).trim().to_owned()
 }
 
-fn spoken(duration: Duration) -> humantime::FormattedDuration {
-    humantime::format_duration(duration)
-}
-
 struct Case<'a> {
     lease: &'a Lease,
     policy: &'a Policy,
@@ -167,23 +164,41 @@ impl Case<'_> {
     fn next(&self, reason: Reason) -> Next {
         let Policy { jobs, power, retry, .. } = self.policy;
         match reason {
+            Reason::Ready if self.lease.status.is_true(ConditionType::Expiring) => self.near_the_end(),
             Reason::Ready => {
                 next(format!("Nothing. The power state is checked every {}.", spoken(power.drift_interval)))
             }
             Reason::RequestIgnored => next("Nothing. The request has been removed."),
 
-            Reason::HostMaintenance
-            | Reason::HostUnavailable
-            | Reason::AapBacklog
-            | Reason::Locked
-            | Reason::QuotaExceeded
-            | Reason::Expired
-            | Reason::Expiring
-            | Reason::InvalidDeadline => next("It waits."),
+            Reason::Expiring => self.near_the_end(),
+            Reason::InvalidDeadline => next("The last good deadline stands until the annotation is corrected.")
+                .run(self.command("extend", " --until TIME")),
+            Reason::Expired => self.after_the_end(),
+            Reason::Locked => next(format!(
+                "The disks are left alone until the change is undone. To have the host imaged, apply the lease with \
+                 {LOCKED_ANNOTATION}: \"false\"."
+            ))
+            .run(self.command("get", " -o yaml")),
+            Reason::HostMaintenance => {
+                next("Nothing is launched or reset until an operator ends the maintenance with `hostleased uncordon`.")
+                    .run(self.show_host())
+            }
+            Reason::HostUnavailable => {
+                next("It goes ahead once an operator returns the host with `hostleased uncordon`.")
+                    .run(self.show_host())
+            }
+            Reason::QuotaExceeded => {
+                next("It goes ahead once its namespace gives a host back, or an operator raises the quota.")
+                    .run(format!("hostleased status -n {}", sanitize(&self.lease.key.namespace)))
+            }
+            Reason::AapBacklog => {
+                next("The job starts when AAP has room for it. Look at the capacity of its instance group in AAP.")
+            }
             Reason::NotAuthoritative => awaiting_daemon("sees that the lease is in its class again"),
-            Reason::Paused if self.lease.is_paused() => next(format!(
-                "Nothing, not even a deletion, until the lease is applied with {PAUSED_ANNOTATION}: \"false\"."
-            )),
+            Reason::Paused if self.lease.is_paused() => {
+                next("Nothing, not even a deletion or an expiry, until the lease is resumed.")
+                    .run(self.command("resume", ""))
+            }
             Reason::Paused => next("Nothing, not even a deletion, until the setting `paused` is off.").run(RELOAD),
             Reason::UnknownHost => {
                 next("Nothing, until spec.externalHostID is corrected, or the host list is mended and reloaded.")
@@ -227,9 +242,13 @@ impl Case<'_> {
                 spoken(retry.stalled)
             ))
             .run(CHECK),
+            Reason::InvalidSpec if self.lease.is_unplaced() => {
+                next("Nothing, until that is corrected. A selector cannot be changed, so it takes a new lease.")
+            }
             Reason::InvalidSpec => next("Nothing, until spec.templateParameters is corrected."),
 
             Reason::Provisioning => self.during_job("the power state is set"),
+            Reason::Deprovisioning if self.lease.is_host_wipe() => self.during_job("the host is marked clean"),
             Reason::Deprovisioning => self.during_job("the lease is released"),
             Reason::Releasing => next("The finalizer is removed, with no further job."),
             Reason::LaunchUnconfirmed => next("AAP is searched for the job. If none turns up, it is launched again.")
@@ -245,6 +264,10 @@ impl Case<'_> {
                 .run(self.request(Request::Retry)),
 
             Reason::Queued => next("It goes on when its turn comes, first come, first served."),
+            Reason::Held if self.lease.is_host_wipe() => next(
+                "Nothing, until the request `approve` or a reopened guard lets the wipe go on. `abandon` calls it off.",
+            )
+            .run(self.request("CHOICE")),
             Reason::Held if self.lease.is_deleted() => next(
                 "Nothing, until you choose. The request `approve` wipes the host, and so does reopening the guard. To \
                  keep its data, request `abandon`, then put a new lease on this host with `hostleased apply --adopt`.",
@@ -254,8 +277,46 @@ impl Case<'_> {
                 .run(self.request(Request::Approve)),
 
             Reason::Allocating => next("It is given a free host that matches its type and selector."),
-            Reason::NoFreeHost => next("It gets a matching host when one comes free, oldest lease first."),
+            Reason::NoFreeHost if self.lease.meta.labels.contains_key(GROUP_LABEL) => {
+                next("A group is first placed all at once, when every member exists and enough hosts are free.")
+                    .run("hostleased hosts")
+            }
+            Reason::NoFreeHost => {
+                next("It gets a matching host when one comes free, oldest lease first.").run("hostleased hosts")
+            }
         }
+    }
+
+    fn near_the_end(&self) -> Next {
+        next("At its deadline the host is powered off, unless the lease is extended.")
+            .at(self.operation.expiry.deadline, Duration::ZERO)
+            .run(self.command("extend", " --by 7d"))
+    }
+
+    fn after_the_end(&self) -> Next {
+        let (memory, back) = (&self.operation.expiry, "Extending it brings it back as it was.");
+        let outlook = match (self.policy.expiry.delete_after, memory.off_since) {
+            (None, _) => next(format!("Nothing, until it is extended or deleted. {back}")),
+            (Some(_), _) if memory.grace_over => next(format!(
+                "Its grace period is over, and it is deleted as soon as the daemon may do that. In a cluster, \
+                 `kubectl apply -f config/rbac-expiry.yaml` gives it the right. {back}"
+            )),
+            (Some(grace), began) => next(format!(
+                "{back} Otherwise it is deleted and wiped, once its host has been off for {}.",
+                spoken(grace)
+            ))
+            .at(began, grace),
+        };
+        outlook.run(self.command("extend", " --by 7d"))
+    }
+
+    fn command(&self, name: &str, options: &str) -> String {
+        let key = sanitize(&self.lease.key.to_string());
+        format!("hostleased {name} {}{options}", shlex::try_quote(&key).unwrap_or("NAME".into()))
+    }
+
+    fn show_host(&self) -> String {
+        format!("hostleased hosts {}", shlex::try_quote(&sanitize(&self.lease.spec.host_id)).unwrap_or("HOST".into()))
     }
 
     fn retried(&self) -> Next {
@@ -275,7 +336,7 @@ impl Case<'_> {
     }
 
     fn request(&self, request: impl std::fmt::Display) -> String {
-        format!("hostleased request {request} {}", sanitize(&self.lease.key.to_string()))
+        self.command(&format!("request {request}"), "")
     }
 
     fn during_job(&self, then: &str) -> Next {

@@ -2,8 +2,10 @@
 
 mod explain;
 mod summary;
+mod terms;
 #[cfg(test)]
 mod tests;
 
 pub use explain::{Explanation, NO_DAEMON, explain};
 pub use summary::{Health, Report, Summary, split_link};
+pub use terms::{Terms, spoken};

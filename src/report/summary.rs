@@ -4,11 +4,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 use url::Url;
 
-use super::{Explanation, explain};
+use super::{Explanation, Terms, explain};
 use crate::{
     config::{Host, Policy},
     fault::Reason,
-    lease::{Condition, ConditionType, Job, JobState, JobType, Lease, Phase, Truth},
+    lease::{Condition, ConditionType, GROUP_LABEL, Job, JobState, JobType, Lease, Phase, Truth},
+    plan::Previous,
     text::sanitize,
 };
 
@@ -49,6 +50,9 @@ pub struct Summary<'a> {
     /// Whether the status has seen the current spec.
     pub current: bool,
     pub created: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    pub group: Option<&'a str>,
+    pub locked: bool,
     #[serde(skip)]
     pub unreadable: bool,
 }
@@ -78,6 +82,9 @@ impl<'a> Summary<'a> {
             access: access.map(|access| access.message.as_str()),
             current: observed == Some(lease.meta.generation),
             created: lease.meta.created,
+            expires_at: deadline(lease),
+            group: lease.meta.labels.get(GROUP_LABEL).map(String::as_str),
+            locked: lease.is_locked(),
             unreadable: lease.unreadable.is_some(),
         }
     }
@@ -105,11 +112,19 @@ impl<'a> Summary<'a> {
     }
 }
 
+/// What the annotation asks for, unless the daemon has refused that or holds on to an earlier one.
+fn deadline(lease: &Lease) -> Option<Timestamp> {
+    let is_refused = lease.status.condition(ConditionType::Expiring).is_some_and(|it| it.status == Truth::Unknown);
+    lease.asked_deadline().and_then(Result::ok).filter(|_| !is_refused).or_else(|| Previous::of(lease).deadline())
+}
+
 /// All there is to say about a lease.
 #[derive(Debug, Serialize)]
 pub struct Report<'a> {
     #[serde(flatten)]
     pub summary: Summary<'a>,
+    #[serde(flatten)]
+    pub terms: Terms,
     pub explanation: Explanation,
     pub conditions: Vec<ConditionLine<'a>>,
     /// Oldest first.
@@ -123,6 +138,7 @@ impl<'a> Report<'a> {
         conditions.sort_by_key(|each| SHOWN_FIRST.iter().take_while(|name| <&str>::from(**name) != each.name).count());
         Self {
             summary: Summary::of(lease),
+            terms: Terms::of(lease, policy),
             explanation: explain(lease, policy, now),
             conditions: conditions.into_iter().map(ConditionLine::of).collect(),
             jobs: lease.status.jobs.iter().map(JobLine::of).collect(),

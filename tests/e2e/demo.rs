@@ -16,7 +16,7 @@ fn is_empty(folder: &Path) -> bool {
 #[tokio::test]
 async fn the_demo_tells_its_story_whatever_settings_the_environment_holds() {
     let temporary = tempfile::tempdir().unwrap();
-    let mut command = hostleased(&["demo", "--once", "--hosts", "1"]);
+    let mut command = hostleased(&["demo", "--once", "--hosts", "16"]);
     command.env("TMPDIR", temporary.path()).env("HOSTLEASED__PAUSED", "true");
     command.env("HOSTLEASED__STATE_DIR", temporary.path().join("real"));
     let output = Output::of(command).await;
@@ -25,11 +25,21 @@ async fn the_demo_tells_its_story_whatever_settings_the_environment_holds() {
     let mut rest = story.as_str();
     for words in [
         "Dashboard: http://127.0.0.1:",
-        "1 lease Ready, after 1 job and 1 power command",
+        "10 leases Ready, after 10 jobs and 10 power commands",
         "The image server timed out",
         "Ready again, on attempt 2",
         "is on again, after 0 jobs and 1 power command",
         "is wiped by osac-delete-host-lease",
+        "Expired",
+        "is back for another week, after 0 jobs",
+        "QuotaExceeded",
+        "1  Maintenance",
+        "9  Leased",
+        "1  Dirty",
+        "1  Cordoned",
+        "1  Faulty",
+        "predicts a failure",
+        "3  Free",
     ] {
         rest = rest.split_once(words).unwrap_or_else(|| panic!("{words} is missing or out of order in\n{story}")).1;
     }

@@ -30,7 +30,8 @@ use crate::{
 
 /// Watch the daemon work on simulated servers and a simulated AAP
 ///
-/// In half a minute, leases become Ready, a failed job is retried, a drift is corrected and a lease is wiped. Then the
+/// In half a minute, leases become Ready, a failed job is retried, a drift is corrected and a lease is wiped. With 16
+/// hosts or more, it also shows a group, a quota, an expiry and hosts in every state. Then the
 /// daemon keeps running, for you to try the dashboard and the other commands. It uses a temporary folder and free
 /// loopback ports, and reads no configuration. RUST_LOG=info shows the daemon's log too.
 #[derive(clap::Args)]

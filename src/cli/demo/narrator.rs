@@ -17,7 +17,7 @@ use crate::{
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// Time to read a heading.
-const BREATH: Duration = Duration::from_millis(1200);
+const BREATH: Duration = Duration::from_millis(900);
 /// With no progress for this long, the demo has failed. A large fleet on a slow machine may take longer in all.
 const PATIENCE: Duration = Duration::from_mins(2);
 const INDENT: &str = "     ";
@@ -48,6 +48,17 @@ impl Narrator {
     pub fn conclude(&self, text: impl Display) -> anyhow::Result<()> {
         let text = format!("{text} ({:.1}s)", self.began.elapsed().as_secs_f32());
         output::print(format_args!("\n{}", hanging(&format!("   {} ", style("✓").green().bold()), &text)))
+    }
+
+    /// Says again where a lease stands, for one whose story has gone on out of sight.
+    pub fn recall(&mut self, key: &LeaseKey) -> anyhow::Result<()> {
+        self.told.remove(key);
+        self.revision = 0;
+        self.news(Some(key)).iter().try_for_each(output::print)
+    }
+
+    pub fn view(&self) -> &SharedFleetView {
+        &self.view
     }
 
     /// Tells what happens to one lease until `done`.

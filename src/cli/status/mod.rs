@@ -9,7 +9,7 @@ use kube::core::{Selector, SelectorExt};
 
 use self::overview::{Contents, Overview};
 use super::{
-    ConfigArg, is_daemon_running,
+    ConfigArg, is_daemon_running, names,
     output::{self, Format},
     selector,
 };
@@ -19,7 +19,7 @@ use crate::{
     store,
 };
 
-/// Show every lease, with its phase and reason
+/// Show every lease, with its phase, reason and deadline
 ///
 /// It reads the store, so it needs no running daemon. It also says if none is running, if the guard has tripped, which
 /// hosts were left dirty by a lease that is gone, and whose records cannot be read.
@@ -36,6 +36,9 @@ pub struct Args {
     /// Only leases with these labels
     #[arg(short = 'l', long, value_parser = selector::parse)]
     selector: Option<Selector>,
+    /// Only leases in this namespace
+    #[arg(short, long, value_parser = names::namespace)]
+    namespace: Option<String>,
     /// Keep the table up to date. In a pipe, print each lease again when it changes
     #[arg(short, long)]
     watch: bool,
@@ -49,6 +52,7 @@ pub struct Args {
 impl Args {
     fn picks(&self, lease: &Lease) -> bool {
         self.selector.as_ref().is_none_or(|selector| selector.matches(&lease.meta.labels))
+            && self.namespace.as_ref().is_none_or(|namespace| **namespace == *lease.key.namespace)
             && (!self.problems || Summary::of(lease).health != Health::Fine)
     }
 }

@@ -1,5 +1,7 @@
 //! What `status` says about the contents of a store. The JSON is part of the interface.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::Serialize;
 use strum::IntoEnumIterator;
@@ -11,7 +13,7 @@ use crate::{
     },
     config::Config,
     fault::Reason,
-    lease::{HostRecord, Lease, LeaseKey, Phase},
+    lease::{ConditionType, Guard, HostRecord, Lease, LeaseKey, Phase, Truth, WIPE_NAMESPACE},
     plan::{self, FleetIndex, Ownership},
     report::{Health, NO_DAEMON, Summary},
     store::{Change, LeaseStore, Snapshot},
@@ -23,30 +25,27 @@ const HOSTS_NAMED: usize = 10;
 /// A copy of the store, which changes keep up to date.
 pub struct Contents {
     index: FleetIndex,
-    guard_tripped: bool,
+    guard: Guard,
     /// `None` if the store does not tell us.
     pub daemon_running: Option<bool>,
 }
 
 impl Contents {
     pub fn new(config: &Config, store: &dyn LeaseStore, snapshot: Snapshot) -> Self {
-        Self {
-            guard_tripped: snapshot.guard.tripped,
-            index: fleet::index(config, store, snapshot),
-            daemon_running: None,
-        }
+        Self { guard: snapshot.guard.clone(), index: fleet::index(config, store, snapshot), daemon_running: None }
     }
 
     pub fn apply(&mut self, change: Change) {
         match change {
-            Change::Cordon(_) | Change::CordonGone { .. } | Change::HostStatus(_) | Change::HostStatusGone { .. } => {
-                Default::default()
-            }
+            Change::Cordon(cordon) => self.index.put_cordon(cordon),
+            Change::CordonGone { host, version } => self.index.remove_cordon(&host, version),
+            Change::HostStatus(status) => self.index.put_status(*status),
+            Change::HostStatusGone { host, version } => self.index.remove_status(&host, version),
             Change::Lease(lease) => self.index.put_lease(lease),
             Change::LeaseGone { key, uid } => self.index.remove_lease(&key, &uid),
             Change::Record(record) => self.index.put_record(record),
             Change::RecordGone { host, version } => self.index.remove_record(&host, version),
-            Change::Guard(guard) => self.guard_tripped = guard.tripped,
+            Change::Guard(guard) => self.guard = guard,
         }
         self.index.take_changed();
     }
@@ -60,6 +59,9 @@ pub struct Overview<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gone: Vec<String>,
     guard_tripped: bool,
+    /// With a guard for each namespace.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    guard_tripped_for: &'a BTreeSet<String>,
     /// Left unwiped by a lease that is gone, under the id that it used. A lease that adopts the host needs that id.
     dirty_hosts: Vec<&'a str>,
     unreadable_records: Vec<&'a str>,
@@ -81,7 +83,8 @@ impl<'a> Overview<'a> {
         Self {
             leases: index.leases().filter(|lease| picks(lease)).map(|lease| summary(lease)).collect(),
             gone: Vec::new(),
-            guard_tripped: contents.guard_tripped,
+            guard_tripped: contents.guard.tripped,
+            guard_tripped_for: &contents.guard.tripped_namespaces,
             dirty_hosts: dirty.map(|record| record.host.as_str()).collect(),
             unreadable_records: index.records().filter(|record| record.unreadable).map(id).collect(),
             daemon_running: contents.daemon_running,
@@ -91,36 +94,46 @@ impl<'a> Overview<'a> {
         }
     }
 
+    /// A deadline and a way in get a column only if some lease has one.
     pub fn table(&self) -> Table {
-        let headings = ["NAMESPACE", "NAME", "HOST", "PHASE", "REASON", "POWER", "AGE", "NOTE", "ACCESS"];
-        let columns = headings.len() - usize::from(self.leases.iter().all(|lease| lease.access.is_none()));
-        let mut table = Table::new(&headings[..columns]);
-        let now = Timestamp::now();
+        let has_deadline = self.index.leases().any(|lease| lease.asked_deadline().is_some())
+            || self.leases.iter().any(|lease| lease.expires_at.is_some());
+        let has_access = self.leases.iter().any(|lease| lease.access.is_some());
+        let mut headings = vec!["NAMESPACE", "NAME", "HOST", "PHASE", "REASON", "POWER", "AGE", "NOTE"];
+        headings.extend(has_deadline.then_some("EXPIRES").into_iter().chain(has_access.then_some("ACCESS")));
+        let (mut table, now) = (Table::new(&headings), Timestamp::now());
         for lease in &self.leases {
             let tone = Tone::of(lease);
-            table.row(
-                [
-                    (lease.namespace, Tone::Plain),
-                    (lease.name, Tone::Plain),
-                    (lease.host, Tone::Plain),
-                    (lease.phase.map_or("", Into::into), tone),
-                    (lease.reason.map_or("", Into::into), tone),
-                    (lease.power().unwrap_or_default(), Tone::Plain),
-                    (&if lease.unreadable { String::new() } else { span(lease.created, now) }, Tone::Plain),
-                    (self.note(lease), tone),
-                    (lease.access.unwrap_or_default(), Tone::Plain),
-                ]
-                .into_iter()
-                .take(columns),
-            );
+            let age = if lease.unreadable { String::new() } else { span(lease.created, now) };
+            let deadline = lease.expires_at.map(|end| format!("{end:.0}")).unwrap_or_default();
+            let urgency = if self.ends_soon(lease, now) { Tone::Busy } else { Tone::Plain };
+            let cells = [
+                (lease.namespace, Tone::Plain),
+                (lease.name, Tone::Plain),
+                (lease.host, Tone::Plain),
+                (lease.phase.map_or("", Into::into), tone),
+                (lease.reason.map_or("", Into::into), tone),
+                (lease.power().unwrap_or_default(), Tone::Plain),
+                (age.as_str(), Tone::Plain),
+                (self.note(lease, now), tone),
+            ];
+            let access = has_access.then_some((lease.access.unwrap_or_default(), Tone::Plain));
+            table.row(cells.into_iter().chain(has_deadline.then_some((deadline.as_str(), urgency))).chain(access));
         }
         table.unwrapped()
     }
 
+    /// Within `expiry.warn` of its deadline, or past it.
+    fn ends_soon(&self, lease: &Summary<'_>, now: Timestamp) -> bool {
+        let horizon = now.checked_add(self.config.policy.expiry.warn).unwrap_or(now);
+        lease.phase != Some(Phase::Deleting) && lease.expires_at.is_some_and(|end| end <= horizon)
+    }
+
     /// Why the phase is not the whole story.
-    fn note(&self, lease: &Summary<'_>) -> &'static str {
+    fn note(&self, lease: &Summary<'_>, now: Timestamp) -> &'static str {
         let (policy, stored) = (&self.config.policy, self.index.lease(&LeaseKey::new(lease.namespace, lease.name)));
         let ownership = stored.map(|lease| plan::ownership(lease, &self.index.binding(lease), policy));
+        let expiring = stored.and_then(|lease| lease.status.condition(ConditionType::Expiring)).map(|it| it.status);
         match lease.health {
             _ if lease.unreadable => "unreadable",
             _ if lease.host_class != policy.host_class && !lease.host_class.is_empty() => "other-class",
@@ -129,6 +142,10 @@ impl<'a> Overview<'a> {
             Health::Stalled => "stalled",
             Health::Degraded => "degraded",
             Health::Fine if lease.previous_host_id.is_some() => "renamed-host",
+            Health::Fine if lease.namespace == WIPE_NAMESPACE => "host-wipe",
+            Health::Fine if expiring == Some(Truth::Unknown) => "bad-deadline",
+            Health::Fine if self.ends_soon(lease, now) && lease.expires_at > Some(now) => "expiring",
+            Health::Fine if lease.locked => "locked",
             Health::Fine => "",
         }
     }
@@ -141,14 +158,25 @@ impl<'a> Overview<'a> {
             lines.push(format!("{text}: {}", config.added_to(format!("hostleased {}", sanitize(command)))));
         };
         if self.stored == 0 {
-            advise("To create one", "apply -f FILE");
+            advise("To create one", "lease NAME --type TYPE");
+            advise("Or from a file", "apply -f FILE");
         }
         let mut troubled = self.leases.iter().filter(|lease| lease.health != Health::Fine);
         if let Some(Summary { namespace, name, .. }) = troubled.next() {
             let count = troubled.count() + 1;
             advise(&format!("{count} degraded or stalled. To see why"), &format!("explain {namespace}/{name}"));
         }
-        if self.guard_tripped {
+        let now = Timestamp::now();
+        let ending = Vec::from_iter(self.leases.iter().filter(|lease| self.ends_soon(lease, now)));
+        if let Some(Summary { namespace, name, .. }) = ending.iter().min_by_key(|lease| lease.expires_at) {
+            let text = format!("{} expired or about to. To keep one", ending.len());
+            advise(&text, &format!("extend {namespace}/{name} --by 7d"));
+        }
+        if let Some(first) = self.guard_tripped_for.first().filter(|_| self.guard_tripped) {
+            let named = some_of(&Vec::from_iter(self.guard_tripped_for.iter().map(String::as_str)));
+            let text = format!("The guard has tripped for {named}, and disruptions there are held. To reopen it");
+            advise(&text, &format!("clear --guard -n {first}"));
+        } else if self.guard_tripped {
             advise("The guard has tripped, and disruptions are held. To reopen it", "clear --guard");
         }
         if self.leases.iter().any(|lease| (lease.phase, lease.reason) == (Some(Phase::Deleting), Some(Reason::Held))) {
@@ -156,7 +184,8 @@ impl<'a> Overview<'a> {
         }
         if !self.dirty_hosts.is_empty() {
             let (count, named) = (counted(self.dirty_hosts.len(), "host"), some_of(&self.dirty_hosts));
-            advise(&format!("{count} left dirty ({named}). After a wipe"), "clear HOST");
+            advise(&format!("{count} left dirty ({named}). To erase one"), "wipe HOST");
+            advise("Or after a wipe by other means", "clear HOST");
         }
         if !self.unreadable_records.is_empty() {
             let count = counted(self.unreadable_records.len(), "unreadable host record");

@@ -1,3 +1,10 @@
+mod arguments;
+mod effect;
+mod extend;
+mod fixtures;
+mod get;
+mod keys;
 mod manual;
 mod output;
 mod selector;
+mod wait;

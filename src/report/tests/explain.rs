@@ -126,3 +126,18 @@ fn every_stalled_deletion_is_offered_a_way_out_that_keeps_the_data() {
         }
     }
 }
+
+#[test]
+fn an_expired_lease_is_told_when_it_goes_and_how_to_keep_it() {
+    let mut policy = Policy::default();
+    let off = lease(Reason::Expired, &[], json!({"deadline": NOON, "expired": true, "offSince": NOON}));
+    let Explanation { at, command, .. } = explain(&off, &policy, noon());
+    assert_eq!((at, command.as_deref()), (None, Some("hostleased extend osac/web --by 7d")));
+
+    let grace = Duration::from_hours(72);
+    policy.expiry.delete_after = Some(grace);
+    let report = Report::of(&off, &policy, noon());
+    assert_eq!([report.explanation.at, report.terms.deletes_at], [Some(noon() + grace); 2]);
+    let overdue = lease(Reason::Expired, &[], json!({"expired": true, "offSince": NOON, "graceOver": true}));
+    assert!(explain(&overdue, &policy, noon()).next.contains("config/rbac-expiry.yaml"));
+}

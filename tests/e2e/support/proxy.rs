@@ -131,6 +131,8 @@ impl Shared {
         }
         let is_write = head.method != Method::GET && (path.starts_with(GROUP) || path.contains("/configmaps"));
         let name = name_of(&head.method, path, &body);
+        // The history is written late, at no fixed place among the others.
+        let is_write = is_write && name != "history log";
         if is_write {
             self.writes.lock().unwrap().push(format!("{} {path}", head.method));
             self.pass(Moment::Before, &name).await?;
@@ -155,6 +157,7 @@ fn name_of(method: &Method, path: &str, body: &[u8]) -> String {
     let mut conditions = patch["status"]["conditions"].as_array().into_iter().flatten();
     match conditions.find(|condition| condition["type"] == "Ready").and_then(|ready| ready["reason"].as_str()) {
         Some(reason) => format!("status {reason}"),
+        None if let Some(log) = patch["metadata"]["labels"]["hostleased.io/log"].as_str() => format!("{log} log"),
         None if path.contains("/configmaps") => format!("{method} configmaps"),
         None => format!("{method} lease"),
     }

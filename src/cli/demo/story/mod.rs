@@ -1,6 +1,9 @@
 //! What the demo does to the daemon. Every figure that it prints is read from the simulators.
 
-use std::{env, fs, path::Path};
+mod hosts;
+mod terms;
+
+use std::{env, path::Path};
 
 use console::style;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -9,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{
     narrator::Narrator,
-    site::{HOST_TYPE, MAX_ATTEMPTS, Server, Site},
+    site::{FULL_CAST, HOST_TYPE, MAX_ATTEMPTS, Role, Server, Site},
 };
 use crate::{
     cli::output::{self, counted, hanging, shell_word},
@@ -37,6 +40,7 @@ pub struct Story<'a> {
     store: &'a dyn LeaseStore,
     narrator: Narrator,
     tenants: Vec<Tenant<'a>>,
+    chapters_told: usize,
 }
 
 fn holds(lease: &Lease, condition: ConditionType) -> bool {
@@ -58,25 +62,52 @@ impl<'a> Story<'a> {
         view: SharedFleetView,
     ) -> Self {
         let namespace = store.namespaces().first().map_or("demo", String::as_str);
-        // Every sixth server stays free.
-        let leased = site.servers.iter().enumerate().filter(|(index, _)| index % 6 != 5).map(|(_, server)| server);
-        let tenants = leased.enumerate().map(|(index, server)| {
+        let tenants = site.playing(Role::Named).enumerate().map(|(index, server)| {
             let name = format!("{}-{}", WORKLOADS[index % WORKLOADS.len()], index / WORKLOADS.len() + 1);
             Tenant { key: LeaseKey::new(namespace, &name), server }
         });
-        Self { site, config, config_file, store, narrator: Narrator::new(view), tenants: tenants.collect() }
+        Self {
+            site,
+            config,
+            config_file,
+            store,
+            narrator: Narrator::new(view),
+            tenants: tenants.collect(),
+            chapters_told: 0,
+        }
     }
 
     pub async fn tell(mut self, once: bool) -> anyhow::Result<()> {
         self.introduce()?;
+        self.give_the_site_a_past().await?;
         self.provision().await?;
+        // It runs out during the next chapters, so that its own has no time to wait.
+        let expiring = self.has_full_cast().then(|| self.tenant(4));
+        if let Some(tenant) = &expiring {
+            self.set_deadline(&tenant.key, terms::SHORT_TERM).await?;
+        }
         self.retry(self.tenant(1)).await?;
         self.correct_drift(self.tenant(2)).await?;
         self.wipe(self.tenant(3)).await?;
+        if let Some(tenant) = expiring {
+            self.expire(tenant).await?;
+            self.share_out().await?;
+            self.show_hosts().await?;
+        }
         if once {
             return output::print("\nThat is the story. Without --once, the daemon stays up for you to try.");
         }
         self.hand_over(self.tenant(3)).await
+    }
+
+    fn has_full_cast(&self) -> bool {
+        self.site.servers.len() >= FULL_CAST
+    }
+
+    async fn chapter(&mut self, title: &str, text: &str) -> anyhow::Result<()> {
+        self.chapters_told += 1;
+        let number = format!("{}/{}", self.chapters_told, if self.has_full_cast() { 7 } else { 4 });
+        self.narrator.chapter(&number, title, text).await
     }
 
     /// In a tiny fleet, one tenant plays several parts.
@@ -132,16 +163,17 @@ impl<'a> Story<'a> {
     }
 
     async fn provision(&mut self) -> anyhow::Result<()> {
-        let (total, first) = (self.tenants.len(), self.tenant(0).key);
+        let group = self.group()?;
+        let (total, first) = (self.tenants.len() + group.len(), self.tenant(0).key);
         let text = format!(
             "Tenants lease {}. Each is checked, installed by a job in AAP and powered on, and only then is it Ready. \
              We follow {}.",
             counted(total, "server"),
             first.name
         );
-        self.narrator.chapter("1/4", "Leases become Ready", &text).await?;
+        self.chapter("Leases become Ready", &text).await?;
         let manifests: Vec<_> =
-            self.tenants.iter().map(|each| self.manifest(&each.key.name, each.server, "rhel9")).collect();
+            self.tenants.iter().map(|each| self.manifest(&each.key.name, each.server, "rhel9")).chain(group).collect();
         let applying =
             stream::iter(&manifests).map(|manifest| self.store.apply(manifest)).buffered(MAX_CONCURRENT_WRITES);
         let bar = output::progress("     Ready", total);
@@ -161,7 +193,7 @@ impl<'a> Story<'a> {
         let Tenant { key, server } = &tenant;
         let text =
             format!("{} asks for a newer image, and its first job fails. The lease says where and why.", key.name);
-        self.narrator.chapter("2/4", "A failed job is retried", &text).await?;
+        self.chapter("A failed job is retried", &text).await?;
         let before = self.jobs_on(server);
         self.site.aap.fail_next(&server.id, 1, Failure::task("Mount the image", "The image server timed out."));
         let applied = self.apply(&tenant, "rhel10").await?;
@@ -176,7 +208,7 @@ impl<'a> Story<'a> {
 
     async fn correct_drift(&mut self, Tenant { key, server }: Tenant<'_>) -> anyhow::Result<()> {
         let text = format!("Someone presses the power button of {}, which {} wants on.", server.id, key.name);
-        self.narrator.chapter("3/4", "A drift is corrected", &text).await?;
+        self.chapter("A drift is corrected", &text).await?;
         let (jobs, resets) = (self.jobs_on(server), server.bmc.resets().len());
         server.bmc.set_power(Power::Off);
         let ready = |fleet: &FleetView| fleet.leases.get(&key).is_some_and(|lease| holds(lease, ConditionType::Ready));
@@ -189,7 +221,7 @@ impl<'a> Story<'a> {
 
     async fn wipe(&mut self, Tenant { key, server }: Tenant<'_>) -> anyhow::Result<()> {
         let text = format!("{} is deleted. It holds on to {} until a job has wiped the disks.", key.name, server.id);
-        self.narrator.chapter("4/4", "A lease is wiped", &text).await?;
+        self.chapter("A lease is wiped", &text).await?;
         self.store.delete(&key).await?;
         self.narrator.follow(&key, &ProgressBar::hidden(), |fleet| !fleet.leases.contains_key(&key)).await?;
         let last = self.site.aap.jobs().pop().map(|job| job.template).unwrap_or_default();
@@ -203,12 +235,11 @@ impl<'a> Story<'a> {
         self.site.aap.fail_next(&stuck.server.id, MAX_ATTEMPTS, failure);
         self.apply(&stuck, "rhelai").await?;
 
-        let mut tries = vec!["status".to_owned(), "explain train-1".into(), "request retry train-1".into()];
-        if let Some(free) = self.site.servers.get(5) {
-            let file = self.config_file.with_file_name("lease.yaml");
-            fs::write(&file, serde_saphyr::to_string(&self.manifest("mine", free, "rhel9"))?)?;
-            tries.push(format!("apply --wait -f {}", shell_word(&file)));
+        let mut tries = Vec::from(["status", "hosts", "explain train-1", "request retry train-1"].map(String::from));
+        if self.site.playing(Role::Free).next().is_some() {
+            tries.push(format!("lease mine --type {HOST_TYPE} --template rhel9 --for 2d --wait"));
         }
+        tries.push(format!("history --host {}", former.server.id));
         let program = shell_word(env::args_os().next().unwrap_or("hostleased".into()).as_ref());
         let config = shell_word(self.config_file);
         let commands =
