@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::{
-    clock,
+    clock::clock,
     link::Link,
     world::{Part, World},
 };
@@ -33,6 +33,8 @@ pub struct Job {
     outcome: JobProgress,
     /// AAP has had its one chance to be wrong about it.
     reported: bool,
+    /// AAP has shown another job in its place.
+    mistaken: bool,
 }
 
 impl Job {
@@ -74,6 +76,26 @@ impl World {
         (job.ends, job.outcome) = (clock(), JobProgress::Canceled);
     }
 
+    /// Spares a story the wait.
+    pub fn finish_jobs(&mut self) {
+        self.jobs.iter_mut().for_each(|job| job.ends = job.ends.min(clock()));
+    }
+
+    /// Whether a job runs there that the daemon has lost sight of.
+    pub fn runs_lost_job(&self, host: &str) -> bool {
+        self.active_job(host).is_some_and(|job| job.mistaken)
+    }
+
+    pub fn last_job_end(&self, lease: &Lease) -> Option<Timestamp> {
+        self.jobs.iter().rfind(|job| job.lease.meta.uid == lease.meta.uid).map(|job| job.ends)
+    }
+
+    /// A job that the daemon lost sight of never made the lease Ready.
+    pub fn has_working_image(&self, lease: &Lease, host: &str) -> bool {
+        self.latest_job(host)
+            .is_some_and(|job| job.did(PROVISION) && job.lease.meta.uid == lease.meta.uid && !job.mistaken)
+    }
+
     /// The uid of the lease whose data may be on the host.
     pub fn data_on(&self, host: &str) -> Option<&str> {
         self.latest_job(host).filter(|job| !job.did(DEPROVISION)).map(|job| job.lease.meta.uid.as_str())
@@ -104,7 +126,8 @@ impl World {
             JobReport { progress: JobProgress::Failed, ..report }
         } else if report.progress.is_active() && self.unlucky(400) {
             self.note("stranger", id);
-            self.jobs[id as usize - 1].reported = true;
+            let job = &mut self.jobs[id as usize - 1];
+            (job.reported, job.mistaken) = (true, true);
             self.wishes.get_mut(&uid).unwrap().was_unfollowed = true;
             JobReport { progress: JobProgress::Succeeded, token: None, ..report }
         } else {
@@ -117,7 +140,14 @@ impl World {
         self.note("launch", format!("job {id} of template {template} for {} on {host}", lease.key));
         self.require(self.jobs.iter().all(|job| job.token != token), "an intent makes one job");
         self.require(self.active_job(host).is_none(), "a host runs one job at a time");
-        self.require(self.data_on(host).is_none_or(|owner| owner == uid), "a dirty host goes to no one else");
+        let is_own_wipe = self.store.leases.values().any(|it| it.is_host_wipe() && it.meta.uid == *uid);
+        let is_gone = |owner: &str| self.store.leases.values().all(|it| it.meta.uid != owner);
+        let is_ours = self.data_on(host).is_none_or(|owner| owner == uid || is_own_wipe && is_gone(owner));
+        self.require(is_ours, "a dirty host goes to no one else");
+        self.judge_no_reset_is_left(host);
+        if is_own_wipe {
+            self.note("own wipe", host);
+        }
         let running = self.jobs.iter().filter(|job| job.progress().is_active() && self.is_followed(job)).count();
         self.require(
             self.settings.policy.jobs.max_running.is_none_or(|most| running < most),
@@ -133,7 +163,7 @@ impl World {
             () => (self.random.u64(..20), JobProgress::Succeeded),
         };
         let (started, ends) = (clock(), clock() + Duration::from_mins(minutes));
-        self.jobs.push(Job { id, template, token, lease, started, ends, outcome, reported: false });
+        self.jobs.push(Job { id, template, token, lease, started, ends, outcome, reported: false, mistaken: false });
         self.jobs[id as usize - 1].report()
     }
 }
@@ -161,7 +191,7 @@ impl Aap for Link {
         }
         let token = variables[TOKEN_VARIABLE].as_str().unwrap().to_owned();
         let lease: Lease = serde_json::from_str(&variables["ansible_eda"]["event"]["payload"].to_string()).unwrap();
-        self.world.get().judge_authority(self.daemon, &lease.spec.host_id);
+        self.world.get().judge_launch(self.daemon, &lease, template.id == PROVISION);
         let (key, world) = (lease.key.clone(), self.world.clone());
         let reply = self.call(Part::Aap, 10, move |now| {
             if now.unlucky(10) {
@@ -191,6 +221,15 @@ impl Aap for Link {
         self.get(move |world| {
             let jobs = world.jobs.iter().filter(|job| job.template == template && job.id > floor);
             jobs.map(|job| FoundJob { token: job.token.clone(), job: job.report() }).collect()
+        })
+        .await
+    }
+
+    async fn active_jobs_of(&self, lease_uid: &str) -> Result<Vec<u64>, Fault> {
+        let uid = lease_uid.to_owned();
+        self.get(move |world| {
+            let jobs = world.jobs.iter().filter(|job| job.lease.meta.uid == uid && job.progress().is_active());
+            jobs.map(|job| job.id).collect()
         })
         .await
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::world::{Part, SharedWorld, World};
 
@@ -23,7 +23,7 @@ impl Link {
     ) -> Option<T> {
         let (request_lost, reply_lost, there, back) = {
             let mut world = self.world.get();
-            let down = world.down_until.get(&part).is_some_and(|until| Instant::now() < *until);
+            let down = world.is_down(&part);
             let mut delay = || {
                 let longest = if world.unlucky(20) { 8_000 } else { 200 };
                 Duration::from_millis(world.random.u64(..longest))

@@ -5,60 +5,40 @@
 
 mod aap;
 mod bmcs;
+mod clock;
 mod link;
+mod promises;
 mod scenes;
 mod store;
+mod terms;
+mod upkeep;
 mod users;
+mod variant;
 mod world;
+mod worst_moments;
 mod wrong_world;
 
-use std::{
-    cell::{Cell, RefCell},
-    ops::Range,
-    rc::Rc,
-    sync::Arc,
-    time::Duration,
-};
+use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
 
-use jiff::Timestamp;
+use jiff::SignedDuration;
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
 
-use self::{link::Link, world::SharedWorld};
+use self::{link::Link, variant::Variant, world::SharedWorld};
 use crate::actors::{
     engine::Engine,
     services::{Services, Settings},
 };
 use crate::{
-    config::{GuardPolicy, Host, HostList, Policy, Stagger},
+    config::{Host, HostList, Policy},
     telemetry::{Metrics, SharedFleetView},
 };
 
 const HOSTS: usize = 10;
 const STORMY_TIME: Duration = Duration::from_hours(48);
 const MINUTE: Duration = Duration::from_mins(1);
-
-thread_local! {
-    static BEGAN: Cell<Option<Instant>> = const { Cell::new(None) };
-}
-
-fn clock() -> Timestamp {
-    Timestamp::constant(1_800_000_000, 0) + BEGAN.get().unwrap().elapsed()
-}
-
-/// The seed also chooses which of allocation, the queues and the guard are on.
-fn policy(seed: u64) -> Policy {
-    let mut policy = Policy { allocate: seed & 1 != 0, ..Policy::default() };
-    (policy.jobs.poll_interval, policy.power.drift_interval) = (Duration::from_secs(15), MINUTE * 10);
-    if seed & 2 != 0 {
-        policy.jobs.max_running = Some(2);
-        policy.power.stagger = Some(Stagger { label: "rack".into(), interval: Duration::from_secs(20) });
-    }
-    policy.guard = seed.is_multiple_of(3).then_some(GuardPolicy { max_disruptions: 3, window: MINUTE * 30 });
-    policy
-}
 
 fn hosts() -> Arc<HostList> {
     let host = |n: usize| Host {
@@ -80,7 +60,7 @@ struct Site {
 
 impl Site {
     fn new(seed: u64, policy: Policy) -> Self {
-        BEGAN.set(Some(Instant::now()));
+        clock::start();
         fastrand::seed(seed);
         let settings =
             Settings { policy: Arc::new(Policy { aap_configured: true, ..policy }), hosts: hosts(), rechecks: 0 };
@@ -97,7 +77,7 @@ impl Site {
                 store: link.clone(),
                 bmcs: link.clone(),
                 aap: RefCell::new(Some(link)),
-                clock,
+                clock: clock::wall_clock,
                 settings: watch::Sender::new(self.settings.clone()),
                 metrics: self.metrics.clone(),
                 view: SharedFleetView::default(),
@@ -108,12 +88,19 @@ impl Site {
 
     async fn storm(&mut self, length: Duration) {
         let end = Instant::now() + length;
+        let Variant { hosts, terms, clock_jumps, .. } = self.world.get().variant;
+        let kinds = [(0..100, true), (100..125, hosts), (125..150, terms), (150..153, clock_jumps)];
+        let rolls: Vec<u8> = kinds.into_iter().filter(|(_, chosen)| *chosen).flat_map(|(rolls, _)| rolls).collect();
         self.world.get().stormy = true;
         while Instant::now() < end {
             // Bursts put edits and faults in the middle of each other's steps.
             let (longest, roll, daemon) = {
                 let random = &mut self.world.get().random;
-                ([300, 5_000, 60_000, 900_000][random.usize(..4)], random.u8(..100), random.usize(..2))
+                (
+                    [300, 5_000, 60_000, 900_000][random.usize(..4)],
+                    rolls[random.usize(..rolls.len())],
+                    random.usize(..2),
+                )
             };
             let pause = Duration::from_millis(self.world.get().random.u64(..longest));
             sleep(pause).await;
@@ -131,25 +118,45 @@ impl Site {
                 8..20 => self.start_daemons(),
                 20..35 => self.world.get().break_something(),
                 35..42 => self.world.get().operator_helps(),
-                _ => self.world.get().tenant_acts(),
+                42..100 => self.world.get().tenant_acts(),
+                100..125 => self.world.get().hosts_need_care(),
+                125..150 => self.world.get().tenant_sets_terms(),
+                150..152 => self.world.get().jump_clock(),
+                _ => self.reboot_with_another_time(),
             }
         }
     }
 
+    /// No daemon sees this jump.
+    fn reboot_with_another_time(&mut self) {
+        self.world.get().note("crash", "both");
+        self.engines = [None, None];
+        self.world.get().jump_clock();
+        self.start_daemons();
+    }
+
     /// With no more faults, and an operator who does as the messages say, every lease must settle and go quiet.
     async fn calm(&mut self) {
+        let Variant { hosts, terms, clock_jumps, .. } = self.world.get().variant;
         self.world.get().mend_everything();
         self.start_daemons();
-        for _ in 0..12 {
+        while !self.world.get().set_clock_error(SignedDuration::ZERO) {
+            sleep(MINUTE).await;
+        }
+        // Under the guard, ten hosts take hours to be switched off, wiped, and switched off again.
+        for _ in 0..if hosts || terms { 20 } else { 12 } {
             sleep(MINUTE * 30).await;
             self.world.get().operator_helps();
         }
         self.world.get().judge_settled();
         let deeds = self.world.get().deeds;
         sleep(MINUTE * 60).await;
-        let mut world = self.world.get();
-        let quiet = world.deeds == deeds;
-        world.require(quiet, "a fleet at rest is neither written nor acted on");
+        let quiet = self.world.get().deeds == deeds;
+        self.world.get().require(quiet, "a fleet at rest is neither written nor acted on");
+        // Usage is by the wall clock, so it is as wrong as that was.
+        if !clock_jumps {
+            promises::judge_usage(&Link { world: self.world.clone(), daemon: 0 }).await;
+        }
     }
 }
 
@@ -161,7 +168,7 @@ fn on_paused_clock<T>(story: impl Future<Output = T>) -> T {
 /// Returns all that happened.
 fn run(seed: u64, length: Duration) -> Vec<String> {
     on_paused_clock(async {
-        let mut site = Site::new(seed, policy(seed));
+        let mut site = Site::new(seed, variant::policy(seed));
         site.storm(length).await;
         site.calm().await;
         let mut world = site.world.get();
@@ -170,44 +177,34 @@ fn run(seed: u64, length: Duration) -> Vec<String> {
     })
 }
 
-/// The seeds to run, and the length of each storm. The usual tests have time only for short ones.
-fn seeds() -> (Range<u64>, Duration) {
-    let Ok(range) = std::env::var("SEEDS") else { return (0..4, STORMY_TIME / 4) };
+/// The seeds to run, and the length of each storm. The usual tests have time only for a short one of each variant.
+fn seeds() -> (Vec<u64>, Duration) {
+    let Ok(range) = std::env::var("SEEDS") else { return (vec![0, 5, 42, 15], STORMY_TIME / 4) };
     let (first, end) = range.split_once("..").expect("SEEDS is a range, such as 0..100");
-    (first.parse().unwrap()..end.parse().unwrap(), STORMY_TIME)
+    ((first.parse().unwrap()..end.parse().unwrap()).collect(), STORMY_TIME)
 }
+
+/// What must have happened for the storms to have tried every promise. Those with capitals are a status's reasons.
+const EVENTS: &str = "crash, launch, lost launch, cancel, reset, Ready, gone, panic, relist, false failure, stranger, \
+    blanked, damaged, cordon, maintenance, late maintenance, HostMaintenance, uncordon, forced, wipe asked, own wipe, \
+    died, critical, pulled, faulty, free off, deadline, bad deadline, Expired, extended, late extension, host expired, \
+    jump back, jump forward, Locked, QuotaExceeded, group placed, usage";
 
 #[test]
 fn no_storm_breaks_a_promise() {
-    let kinds = [
-        "crash",
-        "launch",
-        "lost launch",
-        "cancel",
-        "reset",
-        "Ready",
-        "gone",
-        "panic",
-        "relist",
-        "false failure",
-        "stranger",
-        "blanked",
-        "damaged",
-    ];
-    let mut counts = kinds.map(|kind| (kind, 0));
+    let mut counts: Vec<_> = EVENTS.split(", ").map(|kind| (kind, 0)).collect();
     let (seeds, length) = seeds();
-    for seed in seeds.clone() {
-        for line in run(seed, length) {
-            let happened = counts.iter_mut().filter(|(kind, _)| line.contains(&format!("] {kind}:")));
-            happened.for_each(|(_, count)| *count += 1);
-        }
+    for line in seeds.iter().flat_map(|seed| run(*seed, length)) {
+        let kind = line.split_once("] ").and_then(|(_, event)| event.split(':').next());
+        counts.iter_mut().filter(|(name, _)| Some(*name) == kind).for_each(|(_, count)| *count += 1);
     }
-    println!("seeds {seeds:?}: {counts:?}");
-    assert!(counts.iter().all(|(_, count)| *count > 0), "the storms were too mild: {counts:?}");
+    println!("{counts:?}");
+    // No one seed has everything, and one is given to replay it.
+    assert!(seeds.len() == 1 || counts.iter().all(|(_, count)| *count > 0), "the storms were too mild: {counts:?}");
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    let history = run(3, STORMY_TIME / 8);
-    assert!(history.len() > 200 && history == run(3, STORMY_TIME / 8));
+    let history = run(15, STORMY_TIME / 8);
+    assert!(history.len() > 200 && history == run(15, STORMY_TIME / 8));
 }

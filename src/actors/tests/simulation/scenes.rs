@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{HOSTS, MINUTE, Site, on_paused_clock, world::Part};
+use super::{HOSTS, MINUTE, Site, clock::clock, on_paused_clock, world::Part};
 use crate::{
     config::{GuardPolicy, Policy, Stagger},
     fault::Reason,
@@ -98,7 +98,7 @@ fn a_deletion_waits_only_seconds_for_a_silent_bmc() {
         sleep(SETTLING).await;
         site.world.get().down_until.insert(Part::Bmc("host-0".into()), Instant::now() + SETTLING * 10);
         sleep(MINUTE).await;
-        site.patch(&key, &json!({"metadata": {"deletionTimestamp": super::clock()}}));
+        site.patch(&key, &json!({"metadata": {"deletionTimestamp": clock()}}));
         sleep(Duration::from_secs(8)).await;
         assert_eq!(site.world.get().jobs.len(), 2, "the wipe has been launched");
         sleep(SETTLING).await;

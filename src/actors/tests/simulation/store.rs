@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::{StreamExt, channel::mpsc, stream::BoxStream};
+use jiff::Timestamp;
 use serde_json::Value;
 use tokio::{
     sync::{oneshot, watch},
@@ -12,10 +13,12 @@ use tokio::{
 
 use super::{
     MINUTE,
+    clock::clock,
     link::Link,
     world::{Part, World},
 };
 use crate::{
+    host::HostStatus,
     lease::{Edit, Guard, HostRecord, Kind, Lease, LeaseKey, Status, Version, versioned},
     store::{
         Change, Event, HostObject, LeaderState, LeaseStore, Object, ObjectKind, Snapshot, StoreError, StoreResult,
@@ -39,6 +42,8 @@ pub struct Store {
     pub refuses: Option<LeaseKey>,
     /// Leases and records come through separate watches, so either may be behind the other.
     pub watches: Vec<[Watch; 2]>,
+    /// When each daemon's latest term began.
+    pub led_since: [Option<Instant>; 2],
     version: Version,
     seat: Option<(usize, Instant)>,
 }
@@ -57,7 +62,8 @@ impl World {
     }
 
     fn broadcast(&mut self, change: &Change) {
-        let lag = if self.unlucky(30) { 90_000 } else { 100 };
+        let rarely = if matches!(change, Change::Cordon(_)) { 2 } else { 30 };
+        let lag = if self.unlucky(rarely) { 90_000 } else { 100 };
         let due = Instant::now() + Duration::from_millis(self.random.u64(..lag));
         let feed = usize::from(match change {
             Change::Lease(lease) => !lease.is_host_wipe(),
@@ -70,6 +76,10 @@ impl World {
     pub fn put_lease(&mut self, mut lease: Lease) -> Lease {
         let (key, uid) = (lease.key.clone(), lease.meta.uid.clone());
         let version = self.next_version();
+        self.follow_holding(&lease);
+        if lease.is_deleted() {
+            self.wishes_of(&lease).deleted.get_or_insert_with(Instant::now);
+        }
         if lease.is_deleted() && lease.meta.finalizers.is_empty() {
             self.note("gone", &key);
             self.store.leases.remove(&key);
@@ -91,6 +101,7 @@ impl World {
 
     pub fn delete_record(&mut self, host: String) {
         self.note("freed", &host);
+        self.end_holding(&host);
         self.store.records.remove(&host);
         let version = self.next_version();
         self.broadcast(&Change::RecordGone { host, version });
@@ -123,12 +134,22 @@ impl World {
                 let displaced = self.holder(id).is_some_and(|holder| holder.meta.uid != record.holder.uid);
                 self.note("record", format!("{id} for {}, dirty: {:?}", record.holder.key(), record.dirty));
                 self.require(!displaced, "a holder is never displaced");
+                if self.store.records.get(id).is_none_or(|earlier| earlier.holder.uid != record.holder.uid) {
+                    self.judge_claim(&record);
+                    self.begin_holding(&record);
+                    self.host(id).ledger.claimed = Some(Instant::now());
+                } else if self.holder(id).is_none() && record.tenancy.is_none() {
+                    self.end_holding(id);
+                }
                 self.put_record(record);
             }
             ObjectKind::Guard => drop(self.put_guard(versioned::decode(&object.body).unwrap())),
             _ => {
                 object.version = self.next_version();
                 self.store.objects.insert((kind, id.to_owned()), object.clone());
+                if kind == ObjectKind::Status {
+                    self.note_host_status(&HostStatus::read(id, &object));
+                }
                 kind.stored(id, &object, Kind::HostLease).inspect(|change| self.broadcast(change));
             }
         }
@@ -138,6 +159,9 @@ impl World {
     pub fn delete_object(&mut self, kind: ObjectKind, id: &str) {
         if kind == ObjectKind::Host {
             return self.delete_record(id.to_owned());
+        }
+        if kind == ObjectKind::Status {
+            self.host(id).ledger.faulty = None;
         }
         self.store.objects.remove(&(kind, id.to_owned()));
         let gone = Object { version: self.next_version(), ..Object::default() };
@@ -187,7 +211,11 @@ impl Link {
             let leads = matches!(*standing.borrow(), LeaderState::Leader { until, .. } if Instant::now() < until);
             match claim {
                 Ok(true) => {
-                    term += u64::from(!leads);
+                    if !leads {
+                        term += 1;
+                        let mut world = self.world.get();
+                        (world.store.led_since[daemon], world.forgot) = (Some(Instant::now()), Some(Instant::now()));
+                    }
                     standing.send_replace(LeaderState::Leader { until: sent + SEAT_TIME * 3 / 4, term });
                 }
                 Ok(false) => drop(standing.send_replace(LeaderState::Standby)),
@@ -234,6 +262,7 @@ impl LeaseStore for Link {
     }
 
     async fn write_status(&self, lease: &Lease, status: &Status) -> StoreResult<Lease> {
+        let records_an_action = self.world.get().status_leaves(lease, status);
         let (earlier, mut lease) = (lease.clone(), Lease { status: status.clone(), ..lease.clone() });
         self.ask(move |world| {
             world.check_version(&lease)?;
@@ -242,16 +271,23 @@ impl LeaseStore for Link {
             let reason = headline.reason.map_or("status", <&str>::from);
             world.note(reason, format!("{} on {}: {}", lease.key, lease.spec.host_id, headline.message));
             world.judge_status(&earlier, &lease);
-            Ok(if lease == earlier { lease } else { world.put_lease(lease) })
+            let stored = if lease == earlier { lease } else { world.put_lease(lease) };
+            if records_an_action {
+                world.note_recorded(&stored);
+            }
+            Ok(stored)
         })
         .await
     }
 
     async fn edit(&self, lease: &Lease, edit: &Edit) -> StoreResult<Lease> {
-        let (lease, edit) = (lease.edited(edit), format!("{} {edit:?}", lease.key));
+        let (lease, edit) = (lease.edited(edit), edit.clone());
         self.ask(move |world| {
             world.check_version(&lease)?;
-            world.note("edit", edit);
+            world.note("edit", format!("{} {edit:?}", lease.key));
+            if matches!(edit, Edit::Assign { .. }) {
+                world.judge_assignment(&lease);
+            }
             Ok(world.put_lease(lease))
         })
         .await
@@ -270,11 +306,13 @@ impl LeaseStore for Link {
     }
 
     async fn delete_unchanged(&self, lease: &Lease) -> StoreResult<()> {
-        let mut lease = lease.clone();
+        self.world.get().extend_at_the_last_moment(&lease.key);
+        let (mut lease, daemon) = (lease.clone(), self.daemon);
         self.ask(move |world| {
             world.check_version(&lease)?;
             world.note("expired", &lease.key);
-            lease.meta.deleted.get_or_insert_with(super::clock);
+            world.judge_deletion(daemon, &lease);
+            lease.meta.deleted.get_or_insert_with(clock);
             lease.meta.generation += 1;
             world.put_lease(lease);
             Ok(())
@@ -288,6 +326,10 @@ impl LeaseStore for Link {
 
     async fn create_wipe(&self, _: &Lease) -> StoreResult<Lease> {
         unreachable!("a daemon never asks for a wipe")
+    }
+
+    fn server_time(&self) -> Option<Timestamp> {
+        self.world.get().variant.server_time.then(clock)
     }
 
     fn guard_id(&self) -> String {
@@ -306,6 +348,9 @@ impl LeaseStore for Link {
         body: String,
         version: Option<Version>,
     ) -> StoreResult<Object> {
+        if kind == ObjectKind::Status {
+            self.world.get().host_status_leaves(&versioned::decode(&body).unwrap());
+        }
         let id = id.to_owned();
         self.ask(move |world| {
             let is_latest = world.get_object(kind, &id).map(|stored| stored.version) == version;

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    HOSTS, clock,
+    HOSTS,
+    clock::clock,
     world::{Part, Wishes, World},
 };
 use crate::{
@@ -15,29 +16,38 @@ use crate::{
 };
 
 /// More than there are hosts, and few enough that names are used again.
-const LEASE_NAMES: usize = HOSTS + 3;
+pub const LEASE_NAMES: usize = HOSTS + 3;
 
 impl World {
-    fn any_host(&mut self) -> String {
+    pub fn any_host(&mut self) -> String {
         format!("host-{}", self.random.usize(..HOSTS))
     }
 
-    fn any_lease(&mut self) -> Option<Arc<Lease>> {
-        self.random.choice(self.store.leases.values()).cloned()
+    pub fn any_namespace(&mut self) -> &'static str {
+        if self.variant.terms && self.unlucky(3) { "ml" } else { "tenant" }
     }
 
-    fn wishes_of(&mut self, lease: &Lease) -> &mut Wishes {
+    pub fn any_lease(&mut self) -> Option<Arc<Lease>> {
+        let leases: Vec<_> = self.store.leases.values().filter(|lease| !lease.is_host_wipe()).collect();
+        self.random.choice(leases).cloned()
+    }
+
+    pub fn wishes_of(&mut self, lease: &Lease) -> &mut Wishes {
         self.wishes.entry(lease.meta.uid.clone()).or_default()
     }
 
     /// Without a host, it waits for allocation.
     pub fn create_lease(&mut self, host: Option<&str>) -> LeaseKey {
-        let mut names = (0..).map(|n| LeaseKey::new("tenant", &format!("lease-{n}")));
+        self.create_in("tenant", host, &json!({})).key
+    }
+
+    pub fn create_in(&mut self, namespace: &str, host: Option<&str>, metadata: &Value) -> Lease {
+        let mut names = (0..).map(|n| LeaseKey::new(namespace, &format!("lease-{n}")));
         let key = names.find(|key| !self.store.leases.contains_key(key)).unwrap();
         let (uid, created) = (format!("uid-{}", self.wishes.len()), format!("{:.0}", clock()));
-        let document = json!({
+        let mut document = json!({
             "kind": "HostLease",
-            "metadata": {"namespace": "tenant", "name": &*key.name, "uid": uid, "generation": 1, "creationTimestamp": created},
+            "metadata": {"namespace": namespace, "name": &*key.name, "uid": uid, "generation": 1, "creationTimestamp": created},
             "spec": {
                 "hostType": "small",
                 "hostClass": host.map_or("", |_| "redfish"),
@@ -46,11 +56,11 @@ impl World {
                 "poweredOn": true,
             },
         });
+        json_patch::merge(&mut document["metadata"], metadata);
         let lease: Lease = serde_json::from_str(&document.to_string()).unwrap();
         self.note("created", format!("{key} for {host:?}"));
         self.wishes_of(&lease).images = 1;
-        self.put_lease(lease);
-        key
+        self.put_lease(lease)
     }
 
     pub fn patch(&mut self, lease: &Lease, patch: &Value) {
@@ -71,20 +81,27 @@ impl World {
 
     pub fn request(&mut self, lease: &Lease, request: Request) {
         self.note("requested", format!("{} {request}", lease.key));
+        // The runbook has whoever settles a doubt make sure that no job is still running.
+        if let Some(host) = self.held_by(lease).filter(|host| request != Request::Restart && self.runs_lost_job(host)) {
+            self.stop_job(&host);
+        }
         let wishes = self.wishes_of(lease);
         wishes.images += usize::from(request == Request::Reprovision);
         wishes.restarts += usize::from(request == Request::Restart);
         self.put_lease(lease.edited(&Edit::SetRequest(request)));
     }
 
-    fn set_paused(&mut self, lease: &Lease, paused: bool) {
-        self.patch(lease, &json!({"metadata": {"annotations": {PAUSED_ANNOTATION: paused.then_some("true")}}}));
+    pub fn pause(&mut self, key: &LeaseKey, paused: bool) {
+        let lease = self.store.leases[key].clone();
+        self.patch(&lease, &json!({"metadata": {"annotations": {PAUSED_ANNOTATION: paused.then_some("true")}}}));
     }
 
     pub fn tenant_acts(&mut self) {
         let (roll, host) = (self.random.u8(..21), self.any_host());
         let Some(lease) = self.any_lease().filter(|_| roll >= 4 || self.store.leases.len() >= LEASE_NAMES) else {
-            self.create_lease(Some(host.as_str()).filter(|_| !self.settings.policy.allocate));
+            let mixes = self.variant.hosts || self.variant.terms;
+            let (namespace, named) = (self.any_namespace(), !self.settings.policy.allocate || mixes && self.unlucky(6));
+            self.create_in(namespace, named.then_some(&host), &json!({}));
             return;
         };
         let (template, power) = (["linux", "bsd", "noop"][self.random.usize(..3)], self.random.u8(..8));
@@ -93,13 +110,15 @@ impl World {
             0..10 => self.patch(&lease, &json!({"spec": {"templateID": template}})),
             10..15 => self.patch(&lease, &json!({"spec": {"poweredOn": (power > 0).then_some(power > 3)}})),
             15..17 => self.request(&lease, Request::Restart),
+            // Only an operator may ask this of a host that another has left dirty.
+            17 if self.waits_for_a_wipe(&lease) => {}
             17 => self.request(&lease, Request::Reprovision),
             18 => self.request(&lease, Request::Retry),
             19 if self.holder(&lease.spec.host_id).is_some_and(|holder| holder.key == lease.key) => {
                 self.note("blanked", &lease.key);
                 self.patch(&lease, &json!({"spec": {"externalHostID": ""}}));
             }
-            _ => self.set_paused(&lease, true),
+            _ => self.pause(&lease.key, true),
         }
     }
 
@@ -113,12 +132,12 @@ impl World {
             self.note("restored", &record.host);
             self.put_record(HostRecord { unreadable: false, ..record });
         }
+        self.operator_tends_hosts();
         for lease in self.store.leases.values().cloned().collect::<Vec<_>>() {
-            let headline = lease.status.headline();
-            let held = self.store.records.values().find(|record| record.holder.uid == lease.meta.uid);
-            let host = held.map(|record| record.host.clone()).unwrap_or_default();
+            let (headline, host) = (lease.status.headline(), self.held_by(&lease).unwrap_or_default());
             match headline.reason.filter(|_| headline.stalled) {
-                _ if lease.is_paused() => self.set_paused(&lease, false),
+                _ if lease.is_paused() => self.pause(&lease.key, false),
+                Some(Reason::NeedsDecision) if self.waits_for_a_wipe(&lease) => {}
                 Some(Reason::NeedsDecision) if self.active_job(&host).is_some() => self.stop_job(&host),
                 Some(Reason::TemplateFailed | Reason::TooManyLaunches) => self.request(&lease, Request::Retry),
                 Some(Reason::NeedsDecision) if lease.is_deleted() => self.request(&lease, Request::Retry),
@@ -128,7 +147,13 @@ impl World {
         }
     }
 
-    /// Nobody here restores a backup or abandons a host, so the only excuse for doubt is a job that AAP cannot show.
+    /// Whether it has had no job, and names a host that was once left dirty. Its status may be behind the wipe.
+    fn waits_for_a_wipe(&self, lease: &Lease) -> bool {
+        let was_abandoned = self.machines.get(&lease.spec.host_id).is_some_and(|machine| machine.ledger.was_abandoned);
+        was_abandoned && lease.status.jobs.is_empty()
+    }
+
+    /// Nobody here restores a backup, so the only other excuse for doubt is a job that AAP cannot show.
     fn decide_for(&mut self, lease: &Lease) {
         let message = lease.status.headline().message;
         self.require(message.contains("AAP no longer shows"), format!("{} needs no decision: {message}", lease.key));
@@ -166,5 +191,8 @@ impl World {
         self.note("calm", "no more faults");
         self.stormy = false;
         self.down_until.clear();
+        if self.variant.terms {
+            self.extend_the_living();
+        }
     }
 }

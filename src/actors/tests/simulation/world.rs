@@ -9,15 +9,24 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{MINUTE, aap::Job, bmcs::Machine, clock, store::Store};
+use super::{
+    MINUTE,
+    aap::Job,
+    bmcs::Machine,
+    clock::{Jump, clock},
+    promises::{Group, Holding, Recorded, Term},
+    store::Store,
+    variant::Variant,
+};
 use crate::{
     actors::services::Settings,
-    fault::Reason,
     lease::{Lease, Phase},
 };
 
 /// How long an action may take from the write that allowed it until it arrives.
 pub const GRACE: Duration = Duration::from_secs(45);
+/// How long a leader that can still write may take to learn of a change: a late watch, or an outage and a new list.
+pub const LATE: Duration = Duration::from_mins(5);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
@@ -27,7 +36,7 @@ pub enum Part {
     Bmc(String),
 }
 
-/// What a lease's tenant and the operator have asked for so far.
+/// What a lease's tenant and the operator have asked for so far, and what the daemons have written on it.
 #[derive(Default)]
 pub struct Wishes {
     pub images: usize,
@@ -36,11 +45,17 @@ pub struct Wishes {
     pub off_until: Option<Instant>,
     pub paused_since: Option<Instant>,
     pub was_unfollowed: bool,
+    pub deleted: Option<Instant>,
+    /// When a status last left a daemon.
+    pub written: Option<Instant>,
+    pub recorded: Recorded,
+    pub term: Term,
 }
 
 pub struct World {
     pub random: fastrand::Rng,
     pub settings: Settings,
+    pub variant: Variant,
     pub stormy: bool,
     pub down_until: BTreeMap<Part, Instant>,
     pub store: Store,
@@ -49,6 +64,14 @@ pub struct World {
     pub jobs: Vec<Job>,
     /// By uid.
     pub wishes: BTreeMap<String, Wishes>,
+    pub groups: Vec<Group>,
+    pub holdings: Vec<Holding>,
+    pub jumps: Vec<Jump>,
+    /// Until when a launch or a reset may be on its way.
+    pub acting_until: Option<Instant>,
+    /// When an actor last began afresh, in a new term or after a panic.
+    pub forgot: Option<Instant>,
+    pub deletions_sent: u32,
     /// Writes and actions.
     pub deeds: u64,
     pub history: Vec<String>,
@@ -64,12 +87,19 @@ impl SharedWorld {
         Self(Arc::new(Mutex::new(World {
             random: fastrand::Rng::with_seed(!seed),
             settings: settings.clone(),
+            variant: Variant::of(seed),
             stormy: false,
             down_until: BTreeMap::new(),
             store: Store::default(),
             machines: settings.hosts.keys().map(|id| (id.clone(), Machine::default())).collect(),
             jobs: Vec::new(),
             wishes: BTreeMap::new(),
+            groups: Vec::new(),
+            holdings: Vec::new(),
+            jumps: Vec::new(),
+            acting_until: None,
+            forgot: None,
+            deletions_sent: 0,
             deeds: 0,
             history: Vec::new(),
             broken_at: None,
@@ -110,6 +140,15 @@ impl World {
         self.store.leases.get(&holder.key()).filter(|lease| lease.meta.uid == holder.uid).cloned()
     }
 
+    pub fn held_by(&self, lease: &Lease) -> Option<String> {
+        self.store.records.values().find(|record| record.holder.uid == lease.meta.uid).map(|record| record.host.clone())
+    }
+
+    pub fn is_down(&self, part: &Part) -> bool {
+        matches!(part, Part::Bmc(host) if self.machines[host].dead_since.is_some())
+            || self.down_until.get(part).is_some_and(|until| Instant::now() < *until)
+    }
+
     /// Judges an action as it leaves a daemon. Returns the lease that it is for.
     pub fn judge_authority(&mut self, daemon: usize, host: &str) -> Option<Arc<Lease>> {
         self.deeds += 1;
@@ -123,36 +162,18 @@ impl World {
 
     /// Judges a status as it is stored.
     pub fn judge_status(&mut self, earlier: &Lease, lease: &Lease) {
+        self.judge_expiry(earlier, lease);
         if lease.status.phase != Some(Phase::Ready) {
             return;
         }
         let (key, host) = (&lease.key, &lease.spec.host_id);
         self.require(self.holder(host).is_some_and(|holder| holder.key == *key), "a Ready lease holds its host");
         self.require(self.is_installed(lease), format!("{key} is Ready only once its job has succeeded"));
+        self.judge_no_reset_is_left(host);
         let machine = self.host(host);
         let unseen = machine.tampered.is_some_and(|time| time.elapsed() < MINUTE * 12);
         let synced = lease.spec.powered_on.is_none_or(|wanted| machine.rests_at(wanted));
         let newly = earlier.status.phase != Some(Phase::Ready);
         self.require(synced || unseen || !newly, format!("{key} becomes Ready only with its power as wanted"));
-    }
-
-    pub fn judge_settled(&mut self) {
-        for lease in self.store.leases.values().cloned().collect::<Vec<_>>() {
-            let (host, reason) = (&lease.spec.host_id, lease.status.headline().reason);
-            let settled = !lease.is_deleted()
-                && match reason {
-                    Some(Reason::Ready) => {
-                        self.is_installed(&lease) && lease.spec.powered_on.is_none_or(|on| self.host(host).rests_at(on))
-                    }
-                    Some(Reason::HostConflict) => self.holder(host).is_some_and(|holder| holder.key != lease.key),
-                    Some(Reason::NoFreeHost) => self.machines.keys().all(|host| self.holder(host).is_some()),
-                    _ => false,
-                };
-            self.require(settled, format!("{} settles, but it is {reason:?}", lease.key));
-        }
-        for host in self.machines.keys().cloned().collect::<Vec<_>>() {
-            let free = !self.store.records.contains_key(&host) && self.data_on(&host).is_none();
-            self.require(free || self.holder(&host).is_some(), format!("{host} is wiped and freed after its lease"));
-        }
     }
 }

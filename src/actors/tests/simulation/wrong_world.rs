@@ -6,7 +6,9 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::{
-    Site, hosts,
+    Site,
+    clock::clock,
+    hosts,
     scenes::{SETTLING, play},
 };
 use crate::{
@@ -79,7 +81,7 @@ fn a_request_made_in_advance_does_not_claim_anothers_data() {
     play(Policy::default(), async |site| {
         let first = site.world.get().create_lease(Some("host-0"));
         sleep(SETTLING).await;
-        site.patch(&first, &json!({"metadata": {"deletionTimestamp": super::clock(), "finalizers": null}}));
+        site.patch(&first, &json!({"metadata": {"deletionTimestamp": clock(), "finalizers": null}}));
         let second = site.world.get().create_lease(Some("host-0"));
         let lease = site.world.get().store.leases[&second].clone();
         site.world.get().request(&lease, Request::Reprovision);

@@ -1,0 +1,73 @@
+//! The true time, and the wall clock that the daemons share, which can jump.
+
+use std::cell::Cell;
+
+use jiff::{SignedDuration, Timestamp};
+use tokio::time::Instant;
+
+use super::world::{GRACE, World};
+
+pub const MAX_ERROR: SignedDuration = SignedDuration::from_hours(3);
+/// How far from the API server's a clock may be, and still expire a lease.
+const TOLERANCE: SignedDuration = SignedDuration::from_mins(5);
+
+thread_local! {
+    static BEGAN: Cell<Option<Instant>> = const { Cell::new(None) };
+    static ERROR: Cell<SignedDuration> = const { Cell::new(SignedDuration::ZERO) };
+}
+
+pub struct Jump {
+    pub at: Instant,
+    error_before: SignedDuration,
+}
+
+pub fn start() {
+    BEGAN.set(Some(Instant::now()));
+    ERROR.set(SignedDuration::ZERO);
+}
+
+pub fn clock() -> Timestamp {
+    Timestamp::constant(1_800_000_000, 0) + BEGAN.get().unwrap().elapsed()
+}
+
+pub fn wall_clock() -> Timestamp {
+    clock() + ERROR.get()
+}
+
+impl World {
+    pub fn jump_clock(&mut self) {
+        let minutes = match self.random.u8(..6) {
+            0..4 if !ERROR.get().is_zero() => 0,
+            0 => self.random.i64(-4..=4),
+            _ => self.random.i64(-MAX_ERROR.as_mins()..=MAX_ERROR.as_mins()),
+        };
+        self.set_clock_error(SignedDuration::from_mins(minutes));
+    }
+
+    /// A daemon trusts its clock to time a launch or a reset that is on its way, so it does not jump forward then.
+    pub fn set_clock_error(&mut self, error: SignedDuration) -> bool {
+        let (error_before, acting) = (ERROR.get(), self.acting_until > Some(Instant::now()));
+        if error < error_before || error > error_before && !acting {
+            self.note(if error < error_before { "jump back" } else { "jump forward" }, format!("to {error:#} off"));
+            self.jumps.push(Jump { at: Instant::now(), error_before });
+            ERROR.set(error);
+        }
+        ERROR.get() == error
+    }
+
+    /// The errors that the clock may have had when a write that arrives now was decided.
+    fn recent_errors(&self) -> impl Iterator<Item = SignedDuration> {
+        let recent = self.jumps.iter().rev().take_while(|jump| jump.at.elapsed() < GRACE);
+        recent.map(|jump| jump.error_before).chain([ERROR.get()])
+    }
+
+    /// The latest that a daemon has any excuse to think it is.
+    pub fn latest_credible_time(&self) -> Timestamp {
+        let error = self.recent_errors().max().unwrap();
+        clock() + if self.variant.server_time && !self.jumps.is_empty() { TOLERANCE } else { error }
+    }
+
+    pub fn clock_is_known_to_be_wrong(&self) -> bool {
+        self.variant.server_time && self.recent_errors().all(|error| error.abs() > TOLERANCE)
+    }
+}

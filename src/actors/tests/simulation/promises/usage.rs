@@ -1,0 +1,89 @@
+//! `usage` neither loses nor doubles a lease's time.
+
+use std::{ops::Range, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    actors::tests::simulation::{
+        clock::clock,
+        link::Link,
+        world::{GRACE, LATE, World},
+    },
+    lease::{HostRecord, Lease},
+    store::history::usage,
+};
+
+/// One lease's time on one host. A crash can come between its release and the removal of its record.
+pub struct Holding {
+    pub uid: String,
+    namespace: String,
+    host: String,
+    claimed: Timestamp,
+    /// Until it has its finalizer, a lease has had no use of the host, and need not be charged.
+    used: bool,
+    at_least_until: Option<Timestamp>,
+    at_most_until: Option<Timestamp>,
+}
+
+impl Holding {
+    /// The least and the most that it may count for within `period`.
+    fn bounds(&self, period: &Range<Timestamp>) -> [SignedDuration; 2] {
+        let within = |from: Timestamp, to: Option<Timestamp>| {
+            let to = to.unwrap_or(period.end).min(period.end);
+            to.duration_since(from.max(period.start)).max(SignedDuration::ZERO)
+        };
+        let least = within(self.claimed, self.at_least_until.map(|time| time - GRACE));
+        let most = within(self.claimed - GRACE, self.at_most_until.map(|time| time + LATE));
+        [if self.used { least } else { SignedDuration::ZERO }, most]
+    }
+}
+
+impl World {
+    pub fn begin_holding(&mut self, HostRecord { host, holder, .. }: &HostRecord) {
+        self.end_holding(host);
+        if !holder.key().is_host_wipe() {
+            let (uid, namespace, host) = (holder.uid.clone(), holder.namespace.clone(), host.clone());
+            let (claimed, used, at_least_until, at_most_until) = (clock(), false, None, None);
+            self.holdings.push(Holding { uid, namespace, host, claimed, used, at_least_until, at_most_until });
+        }
+    }
+
+    pub fn end_holding(&mut self, host: &str) {
+        if let Some(holding) = self.holdings.iter_mut().rfind(|holding| holding.host == host) {
+            holding.at_least_until.get_or_insert_with(clock);
+            holding.at_most_until.get_or_insert_with(clock);
+        }
+    }
+
+    /// Takes in a lease as it is stored, or removed.
+    pub fn follow_holding(&mut self, lease: &Lease) {
+        let last_job_ended = self.last_job_end(lease);
+        if let Some(holding) = self.holdings.iter_mut().rfind(|holding| holding.uid == lease.meta.uid) {
+            holding.used |= lease.has_finalizer();
+            if lease.is_deleted() && !lease.has_finalizer() {
+                holding.at_least_until.get_or_insert(lease.meta.deleted.max(last_job_ended).unwrap().min(clock()));
+            }
+        }
+    }
+}
+
+/// Asks about the whole time, and about a second in the middle of each holding, where no other's error can hide one.
+pub async fn judge_usage(link: &Link) {
+    let (now, hosts) = (clock(), link.world.get().settings.hosts.clone());
+    let middle = |it: &Holding| it.claimed + it.at_least_until.unwrap_or(now).duration_since(it.claimed) / 2;
+    let middles: Vec<_> = link.world.get().holdings.iter().map(middle).collect();
+    let seconds = middles.into_iter().map(|time| time..time + Duration::from_secs(1));
+    for period in seconds.chain([Timestamp::UNIX_EPOCH..now]) {
+        let (totals, _) = usage::read(link, &hosts, period.clone(), now).await.unwrap();
+        let mut world = link.world.get();
+        for namespace in ["tenant", "ml", crate::lease::WIPE_NAMESPACE] {
+            let told: i64 = totals.iter().filter(|it| it.namespace == namespace).map(|it| it.host_seconds).sum();
+            let holdings = || world.holdings.iter().filter(|holding| holding.namespace == namespace);
+            let sum = |end: usize| holdings().map(|it| it.bounds(&period)[end]).sum::<SignedDuration>().as_secs();
+            let truth = sum(0)..=sum(1);
+            world.require(truth.contains(&told), format!("{namespace} held {truth:?} s in {period:?}, not {told}"));
+        }
+    }
+    link.world.get().note("usage", "compared");
+}
