@@ -49,9 +49,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         format!("cannot listen on {listen}: is hostleased running already? Otherwise change the setting `listen`")
     })?;
     let listen = listener.local_addr()?;
-    let daemon = Daemon::start(config, view.clone(), metrics.clone()).await?;
+    let daemon = Daemon::start(config.clone(), view.clone(), metrics.clone()).await?;
+    let config_file = Some(args.config.path.clone()).filter(|file| *file != *super::DEFAULT_CONFIG);
+    let installation = web::Installation { store: crate::store::open(&config).await?, config_file };
+    drop(config);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), %listen, "started");
-    actix::spawn(web::serve(listener, view.clone(), metrics.clone()));
+    actix::spawn(web::serve(listener, view.clone(), metrics.clone(), installation));
     notify(&[NotifyState::Ready]);
 
     tokio::select! {

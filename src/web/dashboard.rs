@@ -3,29 +3,37 @@
 use std::net::{IpAddr, SocketAddr};
 
 use axum::{
-    Json, Router,
-    extract::{ConnectInfo, Query, Request, State},
+    Router,
+    extract::{ConnectInfo, Request},
     http::{HeaderName, StatusCode, header, uri::Authority},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::get,
 };
-use jiff::Timestamp;
-use serde::Deserialize;
 
-use super::fleet::{self, FleetCache};
-use crate::{lease::LeaseKey, report::Report, telemetry::SharedFleetView};
+use super::{
+    Installation, details,
+    fleet::{self, FleetCache},
+    history::{self, HistoryReader},
+};
+use crate::telemetry::SharedFleetView;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const PAGE: [(&str, &str, &str); 9] = [
+const PAGE: [(&str, &str, &str); 15] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
     ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
+    ("/api.js", SCRIPT, include_str!("page/api.js")),
     ("/dom.js", SCRIPT, include_str!("page/dom.js")),
     ("/fleet.js", SCRIPT, include_str!("page/fleet.js")),
+    ("/focus.js", SCRIPT, include_str!("page/focus.js")),
+    ("/host.js", SCRIPT, include_str!("page/host.js")),
+    ("/lease.js", SCRIPT, include_str!("page/lease.js")),
     ("/main.js", SCRIPT, include_str!("page/main.js")),
     ("/map.js", SCRIPT, include_str!("page/map.js")),
+    ("/overview.js", SCRIPT, include_str!("page/overview.js")),
     ("/panel.js", SCRIPT, include_str!("page/panel.js")),
+    ("/text.js", SCRIPT, include_str!("page/text.js")),
     ("/view.js", SCRIPT, include_str!("page/view.js")),
 ];
 
@@ -42,10 +50,12 @@ const PROTECTION: [(HeaderName, &str); 5] = [
     (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
 ];
 
-pub(super) fn routes(view: SharedFleetView) -> Router {
+pub(super) fn routes(view: SharedFleetView, installation: Installation) -> Router {
     let mut routes = Router::new()
-        .route("/api/fleet", get(fleet::reply).with_state(FleetCache::new(view.clone())))
-        .route("/api/lease", get(lease).with_state(view));
+        .route("/api/fleet", get(fleet::reply).with_state(FleetCache::new(view.clone(), installation.config_option())))
+        .route("/api/lease", get(details::lease).with_state(view.clone()))
+        .route("/api/host", get(details::host).with_state(view.clone()))
+        .route("/api/history", get(history::reply).with_state(HistoryReader::new(view, installation.store)));
     for (path, media_type, content) in PAGE {
         routes = routes.route(path, get(([(header::CONTENT_TYPE, media_type)], content)));
     }
@@ -73,18 +83,4 @@ fn names_loopback(host: &str) -> bool {
         let name = authority.host().trim_matches(['[', ']']);
         !host.contains('@') && (name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(is_loopback))
     })
-}
-
-#[derive(Deserialize)]
-struct Wanted {
-    namespace: String,
-    name: String,
-}
-
-async fn lease(State(view): State<SharedFleetView>, Query(wanted): Query<Wanted>) -> Response {
-    let fleet = view.read();
-    match fleet.leases.get(&LeaseKey::new(&wanted.namespace, &wanted.name)) {
-        Some(lease) => Json(Report::of(lease, &fleet.policy, Timestamp::now())).into_response(),
-        None => (StatusCode::NOT_FOUND, "This daemon has no such lease.\n").into_response(),
-    }
 }

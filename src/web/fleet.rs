@@ -18,7 +18,8 @@ use tokio::time::Instant;
 
 use crate::{
     fault::Reason,
-    lease::Phase,
+    host::{self, HostState},
+    lease::{LeaseKey, Phase},
     report::{Health, Summary},
     telemetry::{FleetView, Role, SharedFleetView},
 };
@@ -31,6 +32,9 @@ const MAX_REUSE: Duration = Duration::from_secs(5);
 /// Key, host, phase, reason, health and power. Without field names the reply is half the size.
 type LeaseRow<'a> = (String, &'a str, Option<Phase>, Option<Reason>, Health, Option<bool>);
 
+/// State, type, whether its health is Critical, power, and the index of the lease or wipe that has it.
+type HostRow<'a> = (Option<HostState>, Option<&'a str>, bool, Option<bool>, Option<usize>);
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct FleetReply<'a> {
@@ -39,13 +43,29 @@ struct FleetReply<'a> {
     shard: Option<&'a str>,
     paused: bool,
     guard_tripped: bool,
+    config_option: &'a str,
     /// Id and rack.
     hosts: Vec<(&'a str, Option<&'a String>)>,
+    /// One for each of `hosts`.
+    host_states: Vec<HostRow<'a>>,
     leases: Vec<LeaseRow<'a>>,
 }
 
 impl<'a> FleetReply<'a> {
-    fn of(fleet: &'a FleetView) -> Self {
+    fn of(fleet: &'a FleetView, config_option: &'a str) -> Self {
+        let keys: Vec<&LeaseKey> = fleet.leases.keys().collect();
+        let host_states = fleet.hosts.values().map(|entry| {
+            let summary = fleet.host_summaries.get(&entry.id);
+            let status = summary.and_then(|summary| summary.status.as_deref());
+            let user = summary.and_then(|summary| summary.wipe.as_ref().or(summary.lease.as_ref()));
+            (
+                summary.map(|summary| summary.state),
+                entry.host_type.as_deref(),
+                status.is_some_and(|status| status.health == Some(host::Health::Critical)),
+                status.and_then(|status| status.powered_on),
+                user.and_then(|key| keys.binary_search(&key).ok()),
+            )
+        });
         let leases = fleet.leases.iter().map(|(key, lease)| {
             let Summary { host, phase, reason, health, powered_on, .. } = Summary::of(lease);
             (key.to_string(), host, phase, reason, health, powered_on)
@@ -56,7 +76,9 @@ impl<'a> FleetReply<'a> {
             shard: fleet.policy.shard.as_deref(),
             paused: fleet.policy.paused,
             guard_tripped: fleet.guard_tripped,
+            config_option,
             hosts: fleet.hosts.values().map(|host| (host.id.as_str(), host.labels.get(RACK_LABEL))).collect(),
+            host_states: host_states.collect(),
             leases: leases.collect(),
         }
     }
@@ -72,9 +94,9 @@ struct Encoded {
 }
 
 impl Encoded {
-    fn of(fleet: &FleetView) -> Self {
+    fn of(fleet: &FleetView, config_option: &str) -> Self {
         let started = Instant::now();
-        let body = serde_json::to_vec(&FleetReply::of(fleet)).expect("plain data with string keys");
+        let body = serde_json::to_vec(&FleetReply::of(fleet, config_option)).expect("plain data with string keys");
         let mut hasher = DefaultHasher::new();
         body.hash(&mut hasher);
         Self {
@@ -89,19 +111,20 @@ impl Encoded {
 #[derive(Clone)]
 pub(super) struct FleetCache {
     view: SharedFleetView,
+    config_option: Arc<str>,
     latest: Arc<Mutex<Option<Encoded>>>,
 }
 
 impl FleetCache {
-    pub(super) fn new(view: SharedFleetView) -> Self {
-        Self { view, latest: Arc::default() }
+    pub(super) fn new(view: SharedFleetView, config_option: String) -> Self {
+        Self { view, config_option: config_option.into(), latest: Arc::default() }
     }
 
     fn get(&self) -> Encoded {
         let fleet = self.view.read();
         let mut latest = self.latest.lock();
         latest.take_if(|latest| latest.revision != fleet.revision && latest.reuse_until <= Instant::now());
-        latest.get_or_insert_with(|| Encoded::of(&fleet)).clone()
+        latest.get_or_insert_with(|| Encoded::of(&fleet, &self.config_option)).clone()
     }
 }
 

@@ -2,9 +2,16 @@
 
 mod connections;
 mod dashboard;
+mod details;
 mod fleet;
+mod history;
 #[cfg(test)]
 mod tests;
+
+use std::{
+    path::{self, PathBuf},
+    sync::Arc,
+};
 
 use axum::{
     Router,
@@ -15,15 +22,35 @@ use axum::{
 };
 use tokio::net::TcpListener;
 
-use crate::telemetry::{Metrics, MetricsFormat, Role, SharedFleetView};
+use crate::{
+    store::LeaseStore,
+    telemetry::{Metrics, MetricsFormat, Role, SharedFleetView},
+};
 
-/// Answers until it is dropped.
-pub async fn serve(listener: TcpListener, view: SharedFleetView, metrics: Metrics) {
-    connections::accept(listener, routes(view, metrics)).await;
+/// What the dashboard needs besides the view of the fleet.
+pub struct Installation {
+    /// Read for a host's history.
+    pub store: Arc<dyn LeaseStore>,
+    /// `None` if it is the one that commands use by default.
+    pub config_file: Option<PathBuf>,
 }
 
-fn routes(view: SharedFleetView, metrics: Metrics) -> Router {
-    dashboard::routes(view.clone())
+impl Installation {
+    /// What a suggested command needs to reach the same store, from any folder.
+    fn config_option(&self) -> String {
+        let Some(file) = &self.config_file else { return String::new() };
+        let file = path::absolute(file).unwrap_or_else(|_| file.clone());
+        format!("-c {}", shlex::try_quote(&file.to_string_lossy()).unwrap_or("FILE".into()))
+    }
+}
+
+/// Answers until it is dropped.
+pub async fn serve(listener: TcpListener, view: SharedFleetView, metrics: Metrics, installation: Installation) {
+    connections::accept(listener, routes(view, metrics, installation)).await;
+}
+
+fn routes(view: SharedFleetView, metrics: Metrics, installation: Installation) -> Router {
+    dashboard::routes(view.clone(), installation)
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness).with_state(view.clone()))
         .route("/metrics", get(scrape).with_state((view, metrics)))

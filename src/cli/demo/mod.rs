@@ -95,7 +95,8 @@ async fn host(
     let config = site.configure(&file, listener.local_addr()?, scratch)?;
     let store = open_store(&config).await?;
     let (view, metrics) = (SharedFleetView::default(), Metrics::new());
-    actix::spawn(web::serve(listener, view.clone(), metrics.clone()));
+    let installation = web::Installation { store: store.clone(), config_file: Some(file.clone()) };
+    actix::spawn(web::serve(listener, view.clone(), metrics.clone(), installation));
     let daemon = Daemon::start(config.clone(), view.clone(), metrics).await?;
 
     let story = Story::new(site, &config, &file, &*store, view);

@@ -20,20 +20,33 @@ export function byId(id) {
 }
 
 /**
- * Replaces only the children that differ, so that an update leaves the focus and any selected text alone.
+ * Changes only what differs, so that an update leaves the focus and any selected text alone. It copies attributes, so
+ * a node says what it does with those and not with a listener.
  * @param {Element} parent
- * @param {Element[]} wanted
+ * @param {Child[]} children
  */
-export function update(parent, wanted) {
-  const shown = [...parent.children];
-  const focused = shown.findIndex((child) => child === document.activeElement);
+export function update(parent, children) {
+  const shown = [...parent.childNodes];
+  const wanted = children.filter((child) => child !== false && child !== null);
   wanted.forEach((child, index) => {
     const old = shown[index];
-    if (!old) parent.append(child);
-    else if (!old.isEqualNode(child)) old.replaceWith(child);
+    const node = typeof child === "string" ? new Text(child) : child;
+    if (!old) parent.append(node);
+    else if (old.isEqualNode(node)) return;
+    else if (old instanceof Element && node instanceof Element && old.tagName === node.tagName) imitate(old, node);
+    else old.replaceWith(node);
   });
   for (const extra of shown.slice(wanted.length)) extra.remove();
-  /** @type {HTMLElement | undefined} */ (parent.children[focused])?.focus({ preventScroll: true });
+}
+
+/**
+ * @param {Element} old
+ * @param {Element} model
+ */
+function imitate(old, model) {
+  for (const name of old.getAttributeNames()) if (!model.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of model.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  update(old, [...model.childNodes]);
 }
 
 /**
@@ -42,4 +55,12 @@ export function update(parent, wanted) {
  */
 export function count(number, noun) {
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+/**
+ * Joins what is known, each thing once.
+ * @param {...(string | false | null | undefined)} parts
+ */
+export function facts(...parts) {
+  return [...new Set(parts)].filter(Boolean).join(" · ");
 }

@@ -1,16 +1,26 @@
 // Keeps the page in step with the daemon and with what the reader has chosen.
 
-import { byId, count, element, update } from "./dom.js";
-import { filter, isIn, slotsOf } from "./fleet.js";
-import { drawMap } from "./map.js";
-import { drawLease, drawOverview } from "./panel.js";
+import { get } from "./api.js";
+import { byId, count, element, facts, update } from "./dom.js";
+import { exactMatches, filter, isWipe, slotsOf } from "./fleet.js";
+import { currentPlace, moveByArrows, returnTo } from "./focus.js";
+import { drawLegend, drawMap, subjectOf } from "./map.js";
+import { drawOverview } from "./overview.js";
+import { drawPanel } from "./panel.js";
+import { command, setConfigOption } from "./text.js";
 import { choose, currentView } from "./view.js";
 
 const POLL_MS = 1000;
-const TIMEOUT_MS = 30_000;
-/** The legend always has the first kind, and the second only while a lease is in it. */
-const USUAL_STATES = ["Ready", "Progressing", "Failed", "Deleting", "Unleased", "Degraded", "Stalled"];
-const RARE_STATES = ["Allocating", "New"];
+/** An answer that takes longer than this makes the page stale, well before the request is given up. */
+const LATE_MS = 2500;
+const TOAST_MS = 2000;
+const BLIND = {
+  Connecting: "The daemon cannot reach its store, so the state of the fleet is not known, and nothing is done.",
+  Standby: "This daemon is a standby. The leader's dashboard shows the fleet.",
+  Leader: "",
+};
+const PAUSED = "The setting “paused” is on: nothing is launched, cancelled or reset.";
+const GUARD_TRIPPED = "The guard has tripped, and disruptions are held.";
 
 const search = /** @type {HTMLInputElement} */ (byId("search"));
 /** @type {import("./fleet.js").Fleet | undefined} */
@@ -18,97 +28,159 @@ let fleet;
 /** @type {import("./fleet.js").Slot[]} */
 let slots = [];
 let fleetTag = "";
-let answering = true;
+let polls = 0;
+/** Only an answer about the fleet clears this. */
+let stale = false;
+/** @type {Date | undefined} */
+let answered;
+/** Where the keyboard was when the panel opened. @type {import("./focus.js").Place | undefined} */
+let opener;
+let toastTimer = 0;
 
-/**
- * @param {string} path
- * @param {HeadersInit} [headers]
- */
-function get(path, headers) {
-  return fetch(path, { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
-}
-
-async function refreshFleet() {
+/** Returns whether it has changed. */
+async function fetchFleet() {
   const reply = await get("api/fleet", { "If-None-Match": fleetTag });
-  if (reply.status === 304) return;
+  if (reply.status === 304) return false;
+  /** @type {import("./fleet.js").Fleet} */
   const fresh = await reply.json();
-  fleetTag = reply.headers.get("ETag") ?? "";
   // Only the leader knows the leases. Elsewhere every host would look unleased.
   slots = fresh.role === "Leader" ? slotsOf(fresh) : [];
-  fleet = fresh;
-  drawFleet();
-}
-
-async function refreshPanel() {
-  const key = currentView().lease;
-  if (!key) return drawOverview(slots);
-  const [namespace = "", name = ""] = key.split("/");
-  const reply = await get(`api/lease?${new URLSearchParams({ namespace, name })}`);
-  const report = reply.status === 404 ? null : await reply.json();
-  if (currentView().lease === key) drawLease(key, report);
-}
-
-function drawFleet() {
-  if (!fleet) return;
-  const view = currentView();
-  const totals =
-    fleet.role === "Leader" ? [count(fleet.hosts.length, "host"), count(fleet.leases.length, "lease")] : [];
-  const facts = [`class ${fleet.hostClass}`, fleet.shard && `shard ${fleet.shard}`, ...totals];
-  byId("daemon").textContent = facts.filter(Boolean).join(" · ");
-  drawLegend(view.state);
-  drawMap(filter(slots, view), view.lease);
-}
-
-/** @param {string} chosen */
-function drawLegend(chosen) {
-  const buttons = [...new Set([...USUAL_STATES, ...RARE_STATES, chosen])].flatMap((state) => {
-    const total = slots.filter((slot) => isIn(slot, state)).length;
-    const pressed = state === chosen;
-    if (!state || (RARE_STATES.includes(state) && total === 0 && !pressed)) return [];
-    const look = [...USUAL_STATES, ...RARE_STATES].includes(state) ? state : "";
-    const onclick = () => choose({ state: pressed ? "" : state });
-    const properties = { className: look, value: state, ariaPressed: String(pressed), onclick };
-    return element("button", properties, element("b", {}, total.toLocaleString("en")), state);
-  });
-  update(byId("states"), buttons);
-}
-
-function drawNotices() {
-  const notices = [
-    !answering && "The daemon does not answer. What you see may be out of date.",
-    fleet?.role === "Connecting" && "The daemon is waiting for its store.",
-    fleet?.role === "Standby" && "This daemon is a standby. The leader's dashboard shows the fleet.",
-    fleet?.paused && "The setting “paused” is on: nothing is launched, cancelled or reset.",
-    fleet?.guardTripped && "The guard has tripped, and disruptions are held. To reopen it: hostleased clear --guard",
-  ];
-  update(
-    byId("notices"),
-    notices.filter(Boolean).map((text) => element("p", {}, String(text))),
-  );
-}
-
-/** @param {Promise<void>} refresh */
-async function noteOutcome(refresh) {
-  answering = await refresh.then(
-    () => true,
-    () => false,
-  );
-  drawNotices();
+  [fleet, fleetTag] = [fresh, reply.headers.get("ETag") ?? ""];
+  setConfigOption(fresh.configOption);
+  return true;
 }
 
 async function poll() {
-  if (!document.hidden) await noteOutcome(refreshFleet().then(refreshPanel));
+  if (!document.hidden) {
+    const late = setTimeout(markStale, LATE_MS);
+    const changed = await fetchFleet().catch(() => undefined);
+    clearTimeout(late);
+    if (changed === undefined) markStale();
+    else {
+      const wasStale = stale;
+      [stale, answered, polls] = [false, new Date(), polls + 1];
+      keepingFocus(changed || wasStale ? drawAll : drawDetails);
+    }
+  }
   setTimeout(poll, POLL_MS);
 }
 
-search.value = currentView().search;
-search.addEventListener("input", () => choose({ search: search.value }));
-addEventListener("hashchange", () => {
+function markStale() {
+  if (stale) return;
+  stale = true;
+  keepingFocus(drawAll);
+}
+
+/** Why the fleet is not known as it is now. Empty if it is. */
+function blindness() {
+  if (!stale) return fleet ? BLIND[fleet.role] : "";
+  const age = answered ? ` This page is stale: it shows the fleet as of ${answered.toLocaleTimeString()}.` : "";
+  return `The daemon does not answer.${age}`;
+}
+
+/** @param {() => void} draw */
+function keepingFocus(draw) {
+  const place = currentPlace();
+  draw();
+  returnTo(place);
+}
+
+function drawDetails() {
+  drawPanel(currentView(), { slots, polls, blindness: blindness() }, () => keepingFocus(drawDetails));
+}
+
+function drawAll() {
+  const view = currentView();
+  const shown = filter(slots, view);
+  const leader = fleet?.role === "Leader" ? fleet : undefined;
+  const leases = leader?.leases.filter(([key]) => !isWipe(key)) ?? [];
+  const totals = leader ? [count(leader.hosts.length, "host"), count(leases.length, "lease")] : [];
+  const names = [fleet && `class ${fleet.hostClass}`, fleet?.shard && `shard ${fleet.shard}`];
+  document.title = stale ? "Stale · hostleased" : "hostleased";
+  document.body.classList.toggle("stale", stale);
+  document.body.classList.toggle("filtered", Boolean(view.search || view.state || view.type));
+  byId("daemon").textContent = facts(...names, ...totals);
+  byId("states").hidden = !leader;
+  byId("map").hidden = shown.length === 0;
+  byId("empty").textContent = leader && shown.length === 0 ? "Nothing matches." : "";
+  update(byId("notices"), [
+    blindness() !== "" && element("p", { className: "alarm" }, blindness()),
+    Boolean(fleet?.paused) && element("p", {}, PAUSED),
+    Boolean(fleet?.guardTripped) && element("div", {}, GUARD_TRIPPED, command("hostleased clear --guard")),
+  ]);
+  drawLegend(filter(slots, { ...view, state: "" }), view);
+  drawMap(shown, view);
+  drawOverview(slots, doubt());
+  drawDetails();
+}
+
+/** Why the overview must not say that all is well. */
+function doubt() {
+  if (!fleet || blindness()) return "Not known now.";
+  if (fleet.paused) return "Everything is paused.";
+  return fleet.guardTripped ? "The guard has tripped." : "";
+}
+
+/** Takes the keyboard into a panel that opens, and back to where it was when the panel closes. */
+function followAddress() {
+  const panel = byId("panel");
+  const [place, before] = [currentPlace(), panel.querySelector("#title")?.textContent];
   if (search.value !== currentView().search) search.value = currentView().search;
-  drawFleet();
-  void noteOutcome(refreshPanel());
+  drawAll();
+  const after = panel.querySelector("#title")?.textContent;
+  if (after === before) {
+    // On a phone, a filter hides the overview that it was chosen from.
+    if (place && !returnTo(place)) byId("map").focus({ preventScroll: true });
+  } else if (panel.hidden) {
+    if (!returnTo(opener)) byId("map").focus({ preventScroll: true });
+  } else {
+    if (place?.region !== panel) opener = place;
+    panel.scrollTo(0, 0);
+    panel.focus({ preventScroll: true });
+  }
+}
+
+/** Opens what the search names, or the one slot that it leaves. With several, the keyboard goes to choose among them. */
+function openSearched() {
+  const exact = exactMatches(slots, search.value);
+  const [first, second] = exact.length > 0 ? exact : filter(slots, currentView()).map(subjectOf);
+  if (first && !second) return choose(first);
+  const tiles = [...byId("map").querySelectorAll("button")];
+  (tiles.find((tile) => tile.value === JSON.stringify(first)) ?? tiles[0])?.focus();
+}
+
+/** @param {string} text */
+async function copy(text) {
+  const toast = byId("toast");
+  toast.textContent = await navigator.clipboard.writeText(text).then(
+    () => "Copied",
+    () => "The browser refused. Select the command and copy it.",
+  );
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (toast.textContent = ""), TOAST_MS);
+}
+
+search.value = currentView().search;
+
+search.addEventListener("input", () => choose({ search: search.value }, "replaceState"));
+search.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.isComposing) return;
+  // The key would otherwise go on to press the button that gets the focus.
+  event.preventDefault();
+  openSearched();
 });
+addEventListener("hashchange", followAddress);
 addEventListener("keydown", (event) => {
-  if (event.key === "Escape") choose({ lease: "" });
+  if (event.key !== "Escape" || byId("panel").hidden) return;
+  event.preventDefault();
+  choose({ lease: "" });
 });
+addEventListener("click", ({ target }) => {
+  const button = target instanceof Element ? target.closest("button") : null;
+  if (button?.name === "choose") choose(JSON.parse(button.value));
+  if (button?.name === "copy") void copy(button.value);
+});
+moveByArrows("states");
+moveByArrows("map");
+drawAll();
 void poll();

@@ -1,43 +1,72 @@
-// The racks.
+// The racks, and the legend that narrows them.
 
-import { byId, element, update } from "./dom.js";
-import { choose } from "./view.js";
+import { byId, element, facts, update } from "./dom.js";
+import { HOST_STATES, statesOf, tally } from "./fleet.js";
+import { chooser } from "./view.js";
 
 /** @typedef {import("./fleet.js").Slot} Slot */
+/** @typedef {import("./view.js").View} View */
 
 /** With more slots than this, each shrinks to a square without its names. */
 const MOST_NAMED = 200;
 /** A larger group takes several cards: the browser lays out only the cards that are in sight. */
 const CARD_SIZE = 100;
+const LEASE_STATES = ["Ready", "Progressing", "Failed", "Deleting", "Degraded", "Stalled"];
+/** The legend has these only while a lease is in them. */
+const RARE_STATES = ["Allocating", "New"];
 
 /** What each card shows, so that one that has not changed is not built again. @type {WeakMap<Element, string>} */
 const drawn = new WeakMap();
 
 /**
- * @param {Slot[]} slots
- * @param {string} selected A lease's key.
+ * @param {Slot[]} slots Those of any state.
+ * @param {View} view
  */
-export function drawMap(slots, selected) {
+export function drawLegend(slots, view) {
+  const totals = tally(slots.flatMap(statesOf));
+  const leaseStates = [...LEASE_STATES, ...RARE_STATES.filter((state) => totals.has(state))];
+  /** @param {string} state */
+  const toggle = (state) => {
+    const pressed = state === view.state;
+    const className = [...HOST_STATES, ...leaseStates].includes(state) ? `signed ${state}` : "";
+    const total = element("b", {}, (totals.get(state) ?? 0).toLocaleString("en"));
+    const properties = { id: `state-${state}`, className, tabIndex: -1, ariaPressed: String(pressed) };
+    return chooser({ state: pressed ? "" : state }, properties, total, state);
+  };
+  const other = ["", ...HOST_STATES, ...leaseStates].includes(view.state) ? null : toggle(view.state);
+  const type = view.type !== "" && chooser({ type: "" }, { tabIndex: -1, ariaPressed: "true" }, `Type ${view.type} ×`);
+  update(byId("states"), [
+    element("div", {}, element("small", {}, "Hosts"), type, ...HOST_STATES.map(toggle)),
+    element("div", {}, element("small", {}, "Leases"), other, ...leaseStates.map(toggle)),
+  ]);
+}
+
+/**
+ * @param {Slot[]} slots
+ * @param {View} view
+ */
+export function drawMap(slots, view) {
   const map = byId("map");
   const named = slots.length <= MOST_NAMED;
-  map.className = named ? "named" : "dense";
+  map.classList.toggle("named", named);
+  map.classList.toggle("dense", !named);
   const groups = groupByRack(slots);
   const cards = [...map.children];
+  /** @param {Slot} slot */
+  const isOpen = ({ lease, host, hostState }) =>
+    view.lease ? lease === view.lease : hostState !== "" && host === view.host;
   groups.forEach(({ rack, members }, index) => {
-    const card = cards[index] ?? map.appendChild(element("section", {}, element("h2", {}), element("div", {})));
-    const content = JSON.stringify([members, named, members.some((slot) => slot.lease === selected) && selected]);
+    const card = cards[index] ?? map.appendChild(element("section", {}));
+    const content = JSON.stringify([members.map(Object.values), named, members.findIndex(isOpen)]);
     if (drawn.get(card) === content) return;
     drawn.set(card, content);
-    const [heading, shelf] = /** @type {[Element, Element]} */ ([...card.children]);
-    const leased = members.filter((slot) => slot.lease).length;
-    update(heading, [
-      element("span", { title: rack }, rack),
-      element("small", { title: "Leased" }, `${leased}/${members.length}`),
+    const hosts = members.filter((slot) => slot.hostState);
+    const free = hosts.filter((slot) => slot.hostState === "Free");
+    const total = hosts.length > 0 && element("small", {}, `${free.length} of ${hosts.length} free`);
+    update(card, [
+      element("h2", {}, element("span", { title: rack }, rack), total),
+      element("div", {}, ...members.map((slot) => tile(slot, named, isOpen(slot)))),
     ]);
-    update(
-      shelf,
-      members.map((slot) => tile(slot, named, selected)),
-    );
   });
   for (const extra of cards.slice(groups.length)) extra.remove();
 }
@@ -55,25 +84,31 @@ function groupByRack(slots) {
 }
 
 /**
+ * What choosing a slot opens.
+ * @param {Slot} slot
+ */
+export function subjectOf({ lease, host }) {
+  return lease ? { lease } : { host };
+}
+
+/**
  * @param {Slot} slot
  * @param {boolean} named
- * @param {string} selected
+ * @param {boolean} open
  */
-function tile(slot, named, selected) {
-  const { host, lease, phase, reason, health, off } = slot;
-  const states = new Set([phase, reason, health !== "Fine" && health, off && "off"]);
-  const title = [host, lease, ...states].filter(Boolean).join(" · ");
-  const className = `slot ${phase} ${health}${off ? " off" : ""}`;
-  const ariaCurrent = lease === selected ? "true" : null;
-  const node = lease
-    ? element("button", { className, title, value: lease, ariaCurrent, onclick: () => choose({ lease }) })
-    : element("div", { className, title, role: "img" });
+function tile(slot, named, open) {
+  const { host, type, hostState, critical, lease, name, phase, reason, health, off } = slot;
+  const states = [lease && phase, reason, health !== "Fine" && health, hostState, critical && "Critical", off && "off"];
+  const title = facts(hostState ? host : host && `Waits for ${host}`, type, lease, ...states);
+  const looks = [lease && phase, health, hostState || "waiting", critical && "Critical", off && "off"];
+  const className = ["slot", ...looks].filter(Boolean).join(" ");
+  const node = chooser(subjectOf(slot), { className, title, tabIndex: -1, ariaCurrent: open ? "true" : null });
   if (named) {
-    const note = phase === "Ready" && health === "Fine" && off ? "off" : reason !== "Ready" && reason;
+    const atRest = critical ? "Critical" : off && "off";
     node.append(
-      element("b", {}, host || "–"),
-      element("span", {}, lease.replace(/.*\//, "")),
-      element("small", {}, note),
+      element("b", {}, hostState ? host : host && `→ ${host}`),
+      element("span", { className: lease ? "" : "quiet" }, name || type),
+      element("small", {}, lease ? (reason === "Ready" ? atRest : reason) : hostState),
     );
   }
   return node;

@@ -8,20 +8,40 @@ use tokio::{
 };
 
 use super::*;
-use crate::{config::Host, lease::Lease, telemetry::Service};
+use crate::{
+    activity::{Activity, ActivityKind, Cause},
+    config::{self, Host},
+    host::{Cordon, HostState, HostStatus},
+    lease::{GROUP_LABEL, Lease, LeaseKey},
+    plan::HostSummary,
+    store,
+    telemetry::Service,
+};
+
+/// With an embedded store, which lasts as long as the folder.
+async fn installation() -> (Installation, tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("config.toml");
+    std::fs::write(&file, "state_dir = \"state\"\n").unwrap();
+    let store = store::open(&config::load_without_environment(&file).unwrap()).await.unwrap();
+    (Installation { store, config_file: Some("/etc/row a.toml".into()) }, folder)
+}
 
 struct Site {
     address: SocketAddr,
     view: SharedFleetView,
     metrics: Metrics,
+    store: Arc<dyn LeaseStore>,
+    _folder: tempfile::TempDir,
 }
 
 impl Site {
     async fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let site =
-            Self { address: listener.local_addr().unwrap(), view: SharedFleetView::default(), metrics: Metrics::new() };
-        tokio::spawn(serve(listener, site.view.clone(), site.metrics.clone()));
+        let ((installation, _folder), address) = (installation().await, listener.local_addr().unwrap());
+        let store = installation.store.clone();
+        let site = Self { address, store, view: SharedFleetView::default(), metrics: Metrics::new(), _folder };
+        tokio::spawn(serve(listener, site.view.clone(), site.metrics.clone(), installation));
         site
     }
 
@@ -38,6 +58,31 @@ impl Site {
         });
         let lease: Lease = serde_json::from_str(&document.to_string()).unwrap();
         self.view.edit().leases.insert(lease.key.clone(), Arc::new(lease));
+    }
+
+    /// A failing host in maintenance, once known as `old-1`, that `osac/web` holds.
+    fn add_host(&self) {
+        let (id, host_type) = (String::from("node-1"), Some("gpu".into()));
+        let entry = Arc::new(Host { id: id.clone(), previous_ids: vec!["old-1".into()], host_type, ..Host::default() });
+        let cordon =
+            Cordon { maintenance: true, note: "suspected miner".into(), by: Some("root".into()), ..Cordon::default() };
+        let status = json!({"health": "Critical", "faults": ["Fan 2 has failed"], "hardware": {"cores": 64}});
+        let summary = HostSummary {
+            entry: entry.clone(),
+            state: HostState::Maintenance,
+            why: "It is in maintenance.".into(),
+            lease: Some(LeaseKey::new("osac", "web")),
+            wipe: None,
+            offered: false,
+            cordon: Some(Arc::new(cordon)),
+            status: Some(Arc::new(serde_json::from_value::<HostStatus>(status).unwrap())),
+        };
+        let mut fleet = self.view.edit();
+        (fleet.hosts, fleet.host_summaries) = (Arc::new([(id.clone(), entry)].into()), [(id, summary)].into());
+    }
+
+    async fn json(&self, path: &str) -> Value {
+        self.get(path, &[]).await.json().await.unwrap()
     }
 
     async fn get(&self, path: &str, headers: &[(&str, &str)]) -> reqwest::Response {
@@ -144,7 +189,8 @@ async fn the_dashboard_needs_a_loopback_name() {
         assert!(reply.headers()["content-security-policy"].to_str().unwrap().starts_with("default-src 'none'"));
     }
     for host in ["", "node.example", "localhost.example", "127.0.0.1.example", "a.example@localhost", "192.0.2.1"] {
-        for (path, status) in [("/", 403), ("/api/fleet", 403), ("/api/lease", 403), ("/metrics", 200)] {
+        let private = ["/", "/api/fleet", "/api/lease", "/api/host", "/api/history"].map(|path| (path, 403));
+        for (path, status) in private.into_iter().chain([("/metrics", 200)]) {
             assert_eq!(site.get(path, &[("host", host)]).await.status(), status, "{host}{path}");
         }
     }
@@ -156,9 +202,8 @@ async fn the_dashboard_needs_a_loopback_client() {
         let seen_from = MockConnectInfo(peer.parse::<SocketAddr>().unwrap());
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        tokio::spawn(
-            axum::serve(listener, routes(SharedFleetView::default(), Metrics::new()).layer(seen_from)).into_future(),
-        );
+        let routes = routes(SharedFleetView::default(), Metrics::new(), installation().await.0);
+        tokio::spawn(axum::serve(listener, routes.layer(seen_from)).into_future());
         assert_eq!(get_from(address, "/api/fleet", &[]).await.status(), status, "{peer}");
         assert_eq!(get_from(address, "/healthz", &[]).await.status(), 200);
     }
@@ -195,6 +240,40 @@ async fn a_lease_comes_on_demand_and_without_its_parameters() {
     assert!(report.contains("hostleased request retry osac/web") && !report.contains("hunter2"), "{report}");
     assert_eq!(site.get("/api/lease?namespace=osac&name=other", &[]).await.status(), 404);
     assert_eq!(site.get("/api/lease?name=web", &[]).await.status(), 400);
+}
+
+#[tokio::test]
+async fn a_host_comes_with_its_state_and_holder_and_without_its_cordons_note() {
+    let site = Site::start().await;
+    site.add_host();
+    site.add_lease("rival", "Failed", "HostConflict", &[]);
+    site.add_lease("web", "Ready", "Ready", &[]);
+    let (fleet, host) = (site.json("/api/fleet").await, site.json("/api/host?id=old-1").await);
+    assert_eq!(fleet["hostStates"], json!([["Maintenance", "gpu", true, null, 1]]));
+    assert_eq!(fleet["configOption"], "-c '/etc/row a.toml'");
+    assert_eq!((&host["faults"], &host["hardware"]["cores"]), (&json!(["Fan 2 has failed"]), &json!(64)));
+    let cordoned = Activity::new(ActivityKind::Cordoned, Cause::Operator);
+    store::history::append(&*site.store, &["node-1".into(), "node-2".into()], cordoned).await.unwrap();
+    let history = site.json("/api/history?id=node-1").await;
+    let at = &history["history"][0]["at"];
+    assert_eq!(history["history"], json!([{"at": at, "host": "node-1", "action": "cordoned", "cause": "operator"}]));
+    let all = format!("{fleet}{host}");
+    assert!(!all.contains("miner") && !all.contains("root"), "{all}");
+    assert_eq!(site.get("/api/host?id=other", &[]).await.status(), 404);
+}
+
+#[tokio::test]
+async fn a_lease_names_the_members_of_its_group() {
+    let site = Site::start().await;
+    for (name, group) in [("a-1", Some("a")), ("a-2", Some("a")), ("b-1", Some("b")), ("alone", None)] {
+        site.add_lease(name, "Ready", "Ready", &[]);
+        let mut fleet = site.view.edit();
+        let lease = Arc::make_mut(fleet.leases.get_mut(&LeaseKey::new("osac", name)).unwrap());
+        lease.meta.labels.extend(group.map(|group| (GROUP_LABEL.to_owned(), group.to_owned())));
+    }
+    for (name, members) in [("a-2", json!(["a-1", "a-2"])), ("alone", json!([]))] {
+        assert_eq!(site.json(&format!("/api/lease?namespace=osac&name={name}")).await["terms"]["members"], members);
+    }
 }
 
 #[tokio::test]
