@@ -62,7 +62,7 @@ pub struct Args {
     #[arg(long)]
     wait: bool,
     /// Stop waiting after this long, and exit with 1. The wipe goes on
-    #[arg(long, value_name = "DURATION", default_value = "3h", requires = "wait", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "3h", requires = "wait", value_parser = super::when::duration)]
     timeout: Duration,
     /// How to print the result
     #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]

@@ -250,7 +250,8 @@ impl Tables<'_> {
     }
 
     pub fn get_page(self, key: &Key) -> Result<Option<Row>, DatabaseError> {
-        if !self.0.table_exists(None, "logs")? {
+        // `table_exists` goes by the schema as this connection last saw it, and another process may have added the table.
+        if !self.0.prepare_cached("SELECT 1 FROM sqlite_schema WHERE name = 'logs'")?.exists([])? {
             return Ok(None);
         }
         let query = "SELECT log, '', name, '', version, body FROM logs WHERE log = ? AND name = ?";

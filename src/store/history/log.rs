@@ -170,10 +170,10 @@ impl<'a, T: Line> Log<'a, T> {
         }
         let mut sizes = BTreeMap::<String, usize>::new();
         self.read(|line, text| *sizes.entry(line.namespace().to_owned()).or_default() += text.len()).await?;
-        let mut excess = excess(sizes, self.page_bytes * self.max_pages as usize / 8 * 7);
+        let bytes_a_page = sizes.values().sum::<usize>() / (index.last - index.first + 1) as usize;
+        let mut excess = excess(sizes, bytes_a_page * self.max_pages as usize / 8 * 7);
         for number in index.first..index.last {
-            let now = self.index().await?;
-            if excess.values().all(|bytes| *bytes == 0) && now.last - now.first < self.max_pages {
+            if excess.is_empty() {
                 break;
             }
             self.recycle(number, &mut excess).await?;
@@ -186,7 +186,7 @@ impl<'a, T: Line> Log<'a, T> {
             let (mut kept, mut dropped_until) = (VecDeque::new(), None);
             for text in page.body.lines() {
                 let Ok(line) = serde_json::from_str::<T>(text) else { continue };
-                match excess.get_mut(line.namespace()).filter(|bytes| **bytes > 0) {
+                match excess.get_mut(line.namespace()) {
                     Some(bytes) => {
                         *bytes = bytes.saturating_sub(text.len());
                         dropped_until = dropped_until.max(Some(line.time()));
@@ -194,6 +194,7 @@ impl<'a, T: Line> Log<'a, T> {
                     None => kept.push_back(text.to_owned()),
                 }
             }
+            excess.retain(|_, bytes| *bytes > 0);
             self.append(&mut kept).await?;
             self.note_drop(dropped_until).await?;
             self.store.delete_object(T::LOG, &number.to_string(), page.version).await?;
@@ -242,5 +243,5 @@ fn excess(sizes: BTreeMap<String, usize>, mut room: usize) -> BTreeMap<String, u
         room -= kept;
         (namespace, size - kept)
     });
-    excess.collect()
+    excess.filter(|(_, bytes)| *bytes > 0).collect()
 }

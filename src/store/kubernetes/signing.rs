@@ -16,9 +16,13 @@ use crate::{
     store::{StoreError, StoreResult},
 };
 
-fn merged(document: &Value, patch: &Value) -> Value {
-    let mut merged = document.clone();
-    json_patch::merge(&mut merged, patch);
+fn merged(manifest: &Value, signatures: &Value) -> Value {
+    let mut merged = manifest.clone();
+    json_patch::merge(&mut merged, signatures);
+    // To the API server, an empty map is a change each time that it is applied.
+    if merged["metadata"]["annotations"] == json!({}) {
+        json_patch::merge(&mut merged, &json!({"metadata": {"annotations": null}}));
+    }
     merged
 }
 
