@@ -1,6 +1,6 @@
 //! `--wait`: follows leases until each has arrived or is stuck.
 
-use std::{collections::BTreeMap, process::ExitCode, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -44,11 +44,6 @@ pub enum Goal {
 }
 
 impl WaitArgs {
-    pub async fn until(&self, goal: Goal, store: &dyn LeaseStore, leases: Vec<Lease>) -> anyhow::Result<ExitCode> {
-        let arrivals = self.follow(goal, store, leases, Format::Text).await?;
-        Ok(if arrivals.iter().any(|it| it.problem.is_some()) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
-    }
-
     /// Gives nothing without `--wait`. Only [`Format::Text`] prints on stdout.
     pub async fn follow(
         &self,

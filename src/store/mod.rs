@@ -27,7 +27,7 @@ use self::format::Scope;
 pub use self::{
     embedded::{FILE_NAME, IfAbsent},
     kubernetes::client_settings,
-    objects::{HostObject, Object, ObjectKind},
+    objects::{Object, ObjectKind},
     state_dir::StateDir,
 };
 use crate::{

@@ -126,7 +126,7 @@ impl<T: Line> Queue<T> {
             }
             let pause = match failures {
                 0 => self.spacing,
-                ..QUICK_TRIES => QUICK_RETRY,
+                1..QUICK_TRIES => QUICK_RETRY,
                 _ => services.backoff(failures),
             };
             let _ = timeout(pause, self.until(|progress| progress.awaited > progress.tried)).await;

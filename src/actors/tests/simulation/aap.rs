@@ -234,15 +234,6 @@ impl Aap for Link {
         .await
     }
 
-    async fn active_jobs_of(&self, lease_uid: &str) -> Result<Vec<u64>, Fault> {
-        let uid = lease_uid.to_owned();
-        self.get(move |world| {
-            let jobs = world.jobs.iter().filter(|job| job.lease.meta.uid == uid && job.progress().is_active());
-            jobs.map(|job| job.id).collect()
-        })
-        .await
-    }
-
     async fn poll(&self, ids: &[u64]) -> Result<Vec<JobReport>, Fault> {
         let ids = ids.to_vec();
         self.get(move |world| ids.iter().map(|id| world.poll(*id)).collect()).await

@@ -29,7 +29,7 @@ impl Allocator {
         if !self.unsettled {
             return;
         }
-        let mut by_namespace: Vec<(Arc<str>, Vec<(LeaseKey, Arc<Requirements>)>)> = Vec::new();
+        let mut by_namespace: Vec<(Arc<str>, Vec<_>)> = Vec::new();
         for (_, key) in &self.stragglers {
             let requirements = self.applicants.get(key).and_then(|applicant| applicant.requirements());
             let Some(requirements) = requirements.filter(|it| self.pool.supply(it).has_free_host()) else { continue };
