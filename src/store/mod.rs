@@ -24,6 +24,8 @@ use tokio::{
 };
 
 use self::format::Scope;
+#[cfg(test)]
+pub use self::objects::HostObject;
 pub use self::{
     embedded::{FILE_NAME, IfAbsent},
     kubernetes::client_settings,
