@@ -4,6 +4,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
+pub use crate::lease::Cause;
+use crate::lease::JobState;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -21,19 +24,6 @@ pub enum ActivityKind {
     Uncordoned,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Cause {
-    Spec,
-    Request,
-    Drift,
-    Expiry,
-    Deletion,
-    Retry,
-    Operator,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Activity {
     pub kind: ActivityKind,
@@ -47,7 +37,7 @@ pub struct JobActivity {
     pub id: u64,
     pub launched_at: Timestamp,
     /// `Succeeded`, `Failed`, `Canceled` or `Unknown`, once it has ended.
-    pub result: Option<crate::lease::JobState>,
+    pub result: Option<JobState>,
 }
 
 impl Activity {

@@ -3,11 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ConditionType, Request, Status, versioned};
-use crate::{
-    activity::Cause,
-    host::{PowerMemory, is_default},
-};
+use super::{Cause, ConditionType, Request, Status, versioned};
+use crate::host::{PowerMemory, is_default};
 
 /// Stored as one flat object. Statuses are compared as text, so a change in the order of fields rewrites every lease.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
