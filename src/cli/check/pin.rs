@@ -58,7 +58,8 @@ impl Pinning {
         let is_new = |host: &Host| is_open(host) && sibling(host).is_none();
 
         let wary = with_hosts(config, |host| is_new(host).then(|| with_trust(host, NOBODY)));
-        let sightings = bmcs::check(&wary, &HashSet::new(), is_new, "Fetching certificates").await;
+        let was_new = |host: &Host| is_new(&config.hosts[&host.id]);
+        let sightings = bmcs::check(&wary, &HashSet::new(), was_new, "Fetching certificates").await;
         let shown: HashMap<&str, _> = sightings.iter().map(|seen| (seen.host.id.as_str(), digest(seen))).collect();
         with_hosts(config, |host| {
             let first_seen = shown.get(&*host.id).copied().flatten().map(Trust::Pinned);
