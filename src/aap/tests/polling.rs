@@ -166,6 +166,7 @@ async fn a_workflow_that_waits_for_approval_says_so_at_little_cost() {
         assert_eq!(explanation().await, expected);
     }
 
+    rig.aap.intercept(|_, _| None);
     let many = rig.launch_many(100).await;
     many.iter().for_each(|id| rig.aap.start_job(*id));
     rig.client.poll(&many).await.unwrap();

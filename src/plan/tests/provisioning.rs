@@ -160,7 +160,7 @@ fn l15_an_active_job_is_awaited_and_power_is_left_alone() {
 fn l15_a_job_that_has_not_started_does_not_time_out() {
     let mut rig = launching(ServerBehaviour::LosesRequest);
     rig.land_launch();
-    rig.end_job(JobProgress::Pending).wait(3 * 3600).expect(RUNNING, &["provision"]);
+    rig.end_job(JobProgress::Pending).wait(3 * 3600).expect("Progressing D AapBacklog", &["provision"]);
     assert_eq!(history(&rig), [("1", JobState::Pending)]);
 }
 

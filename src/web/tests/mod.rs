@@ -110,6 +110,8 @@ async fn a_daemon_is_healthy_at_once_and_ready_when_it_leads_or_stands_by() {
 async fn full_scrape() -> String {
     let site = Site::start().await;
     site.view.edit().role = Role::Leader;
+    site.view.edit().tripped_namespaces.insert("ml".into());
+    site.add_host();
     site.add_lease("tenant-web", "Ready", "Ready", &[]);
     site.add_lease("tenant-db", "Ready", "BmcUnreachable", &["Degraded"]);
     site.add_lease("tenant-ci", "Failed", "TemplateFailed", &["Degraded", "Stalled"]);
