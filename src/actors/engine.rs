@@ -77,7 +77,7 @@ async fn run(services: Rc<Services>, identity: String, supervisor_addr: Supervis
             services.bmcs.log_out().await;
             drop(resign);
         };
-        let _ = join(hand_over, timeout(FLUSH_LIMIT, history.flush())).await;
+        let _ = join(hand_over, timeout(FLUSH_LIMIT, history.drain())).await;
     };
     tokio::select! {
         biased;

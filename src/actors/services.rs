@@ -10,6 +10,7 @@ use crate::{
     bmc::Bmcs,
     config::{HostList, Policy},
     fault::{Delivery, Fault, Reason},
+    plan::MAX_CLOCK_SKEW,
     retry,
     store::{LeaseStore, StoreError},
     telemetry::{Metrics, Service, SharedFleetView},
@@ -54,6 +55,11 @@ impl Services {
             left += Duration::from_millis((-time.as_millisecond()).rem_euclid(BATCH_MILLISECONDS).unsigned_abs());
         }
         tokio::time::sleep(left.clamp(Duration::from_millis(1), MAX_SLEEP))
+    }
+
+    /// The time to keep in the history and the usage. The API server's overrules a clock that is far from it.
+    pub fn time_of_record(&self) -> Timestamp {
+        self.store.server_time().filter(|_| self.clock_skew() > MAX_CLOCK_SKEW).unwrap_or_else(|| self.now())
     }
 
     /// How far our clock is from the API server's.

@@ -109,6 +109,23 @@ async fn a_log_that_is_out_of_order_holds_up_no_lease_and_catches_up() {
 }
 
 #[tokio::test]
+async fn usage_that_waits_for_the_log_is_in_a_warning_and_is_stored_when_the_daemon_stops() {
+    let mut rig = Rig::start(Store::HostLease, 1).await;
+    rig.configure(json!({"retry": {"initial": "1m", "max": "5m"}}));
+    let proxy = rig.proxy().await;
+    proxy.refuse(Some(("/configmaps/usage-", 500)));
+    let mut daemon = rig.daemon();
+    rig.create("a", 0, json!({})).await;
+    rig.ready("a").await;
+    rig.delete("a").await;
+    rig.until_no_records().await;
+    proxy.refuse(None);
+    daemon.stop().await;
+    assert!(daemon.log().contains("This usage is not recorded yet"));
+    assert_eq!(usage(&rig).await, json!([["fc830", 1]]));
+}
+
+#[tokio::test]
 async fn a_bad_value_gets_an_error_that_shows_a_good_one() {
     let rig = Rig::start(Store::Embedded, 1).await;
     for (arguments, code, words) in [

@@ -12,7 +12,7 @@ use super::services::Services;
 use crate::{
     activity::{Activity, ActivityKind, Cause},
     lease::{HostRecord, Lease, Request, author::Topic},
-    store::history::{Entry, usage::Tenure},
+    store::history::{Entry, Line, usage::Tenure},
 };
 
 const SPACING: Duration = Duration::from_secs(2);
@@ -35,13 +35,14 @@ impl Recorder {
         join(self.history.run(&self.services), self.usage.run(&self.services)).await;
     }
 
-    pub async fn flush(&self) {
-        join(self.history.flush(), self.usage.flush()).await;
+    /// Ends once all is stored, which may be never.
+    pub async fn drain(&self) {
+        join(self.history.drain(), self.usage.drain()).await;
     }
 
     /// Never waits. `lease` is `None` for what is done to a free host.
     pub fn record(&self, host: &str, lease: Option<&Lease>, activity: Activity) {
-        let now = self.services.now();
+        let now = self.services.time_of_record();
         let entry = Entry::new(now, host, lease.map(|lease| &lease.key), activity);
         // By the end of a job, someone else may have changed the lease.
         let lease = lease.filter(|_| entry.result.is_none() || entry.at == now);
@@ -75,13 +76,16 @@ impl Recorder {
     pub async fn settle(&self, record: &HostRecord) {
         if let Some(tenure) = Tenure::of(record, self.services.now()) {
             self.usage.push(&tenure);
-            self.usage.flush().await;
+            if !self.usage.flush().await {
+                let line = tenure.encode();
+                tracing::warn!(line, "This usage is not recorded yet, and is lost if the daemon ends before it is.");
+            }
         }
     }
 
     /// The record of a holder that is gone has been deleted, or rewritten.
     pub fn note_gone(&self, record: &HostRecord) {
-        Entry::of_forced_release(record, self.services.now()).inspect(|entry| self.history.push(entry));
+        Entry::of_forced_release(record, self.services.time_of_record()).inspect(|entry| self.history.push(entry));
         for is_power in [false, true] {
             self.requesters.borrow_mut().remove(&(record.holder.uid.clone(), is_power));
         }

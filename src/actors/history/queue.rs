@@ -11,7 +11,7 @@ use futures::future::join;
 use jiff::Timestamp;
 use tokio::{
     sync::{Notify, watch},
-    time::timeout,
+    time::{sleep, timeout},
 };
 
 use crate::{
@@ -72,11 +72,22 @@ impl<T: Line> Queue<T> {
     }
 
     /// Waits until all that is queued is stored, unless the log is out of order. The lines then stay queued.
-    pub async fn flush(&self) {
+    ///
+    /// Returns whether they are stored.
+    pub async fn flush(&self) -> bool {
         let wanted = self.progress.borrow().queued;
         self.progress.send_modify(|progress| progress.awaited = wanted);
         self.until(|progress| progress.stored >= wanted || progress.failures >= QUICK_TRIES).await;
         let _ = timeout(LAST_CHANCE, self.until(|progress| progress.tried >= wanted)).await;
+        self.progress.borrow().stored >= wanted
+    }
+
+    /// For a daemon that stops: it does not wait out the delay after a failure.
+    pub async fn drain(&self) {
+        while !self.flush().await {
+            sleep(QUICK_RETRY).await;
+            self.progress.send_modify(|progress| progress.tried = progress.stored);
+        }
     }
 
     async fn until(&self, reached: impl FnMut(&Progress) -> bool) {
@@ -119,7 +130,7 @@ impl<T: Line> Queue<T> {
                         self.overflow.set(None);
                     }
                 }
-                Err(error) if failures > QUICK_TRIES && failures.is_power_of_two() => {
+                Err(error) if failures == QUICK_TRIES || failures > QUICK_TRIES && failures.is_power_of_two() => {
                     tracing::warn!(log = name, %error, "cannot record entries; trying again");
                 }
                 Err(_) => {}
