@@ -94,7 +94,8 @@ pub fn step(cx: &Input, draft: &mut Draft) -> Flow {
     }
     if !lease.is_deleted() {
         deadline::write_default(cx, draft)?;
-        if draft.expiry.expired && (ownership == Ownership::Allocating || draft.is_newcomer(cx)) {
+        let is_newcomer = draft.is_newcomer(cx) && !cx.previous().is_adopting();
+        if draft.expiry.expired && (ownership == Ownership::Allocating || is_newcomer) {
             grace::without_host(cx, draft)?;
         }
     }

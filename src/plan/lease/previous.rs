@@ -6,7 +6,7 @@ use super::outcome::{Severity, State};
 use crate::{
     fault::Reason,
     host::PowerState,
-    lease::{ConditionType as Type, Job, Lease, Operation, Phase, Status, Truth, UnreadableOperation},
+    lease::{ConditionType as Type, Job, Lease, Operation, Phase, Request, Status, Truth, UnreadableOperation},
 };
 
 /// What `Ready` rests on.
@@ -16,11 +16,16 @@ pub const EVIDENCE: [Type; 3] = [Type::PreflightPassed, Type::ProvisionTemplateC
 pub struct Previous<'a> {
     status: &'a Status,
     generation: i64,
+    asks_to_adopt: bool,
 }
 
 impl<'a> Previous<'a> {
     pub fn of(lease: &'a Lease) -> Self {
-        Self { status: &lease.status, generation: lease.meta.generation }
+        Self {
+            status: &lease.status,
+            generation: lease.meta.generation,
+            asks_to_adopt: lease.request() == Some("adopt"),
+        }
     }
 
     /// For a draft to start from, and the next status to be written over.
@@ -40,6 +45,12 @@ impl<'a> Previous<'a> {
     pub fn is_expired(self) -> bool {
         self.status.condition(Type::Expiring).is_some()
             && self.operation().ok().flatten().is_some_and(|it| it.expiry.expired)
+    }
+
+    /// Whether `adopt` has been asked for, and has yet to be carried out.
+    pub fn is_adopting(self) -> bool {
+        let is_recorded = |it: Operation| [it.requests.received, it.requests.pending()].contains(&Some(Request::Adopt));
+        self.asks_to_adopt || self.operation().ok().flatten().is_some_and(is_recorded)
     }
 
     pub fn latest_job(self) -> Option<&'a Job> {

@@ -200,6 +200,9 @@ impl FleetIndex {
             Claim::Orphaned(record) => record.dirty.is_none() || is_decided(),
             Claim::Ours(_) | Claim::HeldByOther | Claim::Unreadable => false,
         };
-        is_there_to_take && self.cordon_of(host).is_none() && !lease.is_paused() && !previous.is_expired()
+        is_there_to_take
+            && self.cordon_of(host).is_none()
+            && !lease.is_paused()
+            && (!previous.is_expired() || previous.is_adopting())
     }
 }

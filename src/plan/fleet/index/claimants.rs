@@ -46,13 +46,14 @@ impl FleetIndex {
             Precedence::None
         } else if lease.is_host_wipe() {
             Precedence::Wipe
-        } else if self.refusals.get(&lease.key).is_some() {
+        } else if self.refusals.get(&lease.key).is_some() && !Previous::of(lease).is_adopting() {
+            // One that adopts keeps its claim while it waits, since its server is running.
             return None;
         } else if Previous::of(lease).latest_job().is_some() {
             Precedence::History
         } else if lease.has_finalizer() {
             Precedence::Finalizer
-        } else if Previous::of(lease).is_expired() {
+        } else if Previous::of(lease).is_expired() && !Previous::of(lease).is_adopting() {
             return None;
         } else if lease.spec.host_class == self.policy.host_class && !lease.is_deleted() {
             Precedence::Age

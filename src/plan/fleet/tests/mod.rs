@@ -1,3 +1,4 @@
+mod adoption;
 mod choice;
 mod churn;
 mod groups;
