@@ -1,6 +1,6 @@
-//! Making outside text and errors safe to show.
+//! Making outside text, errors and durations fit to show.
 
-use std::{error::Error, io, iter};
+use std::{error::Error, io, iter, time::Duration};
 
 const MAX_BYTES: usize = 1024;
 
@@ -40,4 +40,12 @@ pub fn sanitize(text: &str) -> String {
         }
     }
     line
+}
+
+/// Days stay days: the library would write 90 of them as two months and a remainder.
+pub fn spoken(length: Duration) -> String {
+    match length.as_secs() {
+        seconds @ 1.. if seconds % 86_400 == 0 => format!("{}d", seconds / 86_400),
+        _ => humantime::format_duration(length).to_string(),
+    }
 }

@@ -121,6 +121,9 @@ pub struct ExpiryMemory {
     pub deadline_owed: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub refused_deadline: Option<RefusedDeadline>,
+    /// A digest of the annotation, while it is ignored.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignored_deadline: String,
     /// The deadline that has had its warning.
     #[serde(skip_serializing_if = "is_default")]
     pub warned_of: Option<Timestamp>,

@@ -14,8 +14,10 @@ use crate::{
     lease::{EXPIRES_ANNOTATION, Edit, ExpiryMemory, InvalidDeadline, RefusedDeadline},
     plan::{
         decision::{Fact, Input, Write},
+        observations::CheckKey,
         schedule::later,
     },
+    text::spoken,
 };
 
 /// Clocks that differ by more than this expire nothing.
@@ -32,9 +34,18 @@ pub fn judge(cx: &Input, draft: &mut Draft) {
     memory.expired = memory.deadline.is_some_and(|deadline| {
         if trusted { cx.now >= deadline } else { memory.expired && earlier == memory.deadline }
     });
-    let jumped = |since: Timestamp| since > cx.now || cx.seen.clock_jumped_at.is_some_and(|jump| since < jump);
-    if !memory.expired || !trusted || earlier != memory.deadline || memory.off_since.is_some_and(jumped) {
+    let has_jumped = memory.off_since.is_some_and(|since| has_jumped_since(cx, since));
+    if !memory.expired || !trusted || earlier != memory.deadline || has_jumped {
         restart_grace(memory);
+    }
+    let ignored = problem.as_ref().and(cx.lease.meta.annotations.get(EXPIRES_ANNOTATION));
+    let ignored = ignored.map(|text| format!("{:x}", CheckKey::of(text))).unwrap_or_default();
+    if std::mem::replace(&mut memory.ignored_deadline, ignored) != memory.ignored_deadline
+        && let Some(message) = problem.clone()
+    {
+        // Someone has tried to keep the lease, and needs the time to see that it failed.
+        restart_grace(memory);
+        news.push(Fact::Warning { reason: Reason::InvalidDeadline, message });
     }
     let Some(deadline) = memory.deadline else {
         memory.warned_of = None;
@@ -63,6 +74,10 @@ pub fn judge(cx: &Input, draft: &mut Draft) {
     draft.findings.expiry = Some(problem.map_or(standing, still));
 }
 
+fn has_jumped_since(cx: &Input, time: Timestamp) -> bool {
+    time > latest_time(cx) || cx.seen.clock_jumped_at.is_some_and(|jump| time < jump)
+}
+
 pub fn restart_grace(memory: &mut ExpiryMemory) {
     (memory.off_since, memory.grace_over) = (None, false);
 }
@@ -70,10 +85,12 @@ pub fn restart_grace(memory: &mut ExpiryMemory) {
 pub fn expired_message(cx: &Input, memory: &ExpiryMemory) -> String {
     let deadline = memory.deadline.unwrap_or_default();
     let then = match (cx.policy.expiry.delete_after, memory.off_since) {
+        (None, _) if cx.record().is_none() => "It has no host.".to_owned(),
+        (Some(_), _) if cx.record().is_none() => "It has no host, and is deleted after the grace period.".to_owned(),
         (None, _) => "Its disks are kept.".to_owned(),
         (Some(grace), Some(since)) => format!("From {:.0} it is deleted, and its host wiped.", later(since, grace)),
         (Some(grace), None) => {
-            format!("Once its host has been off for {}, it is deleted and wiped.", humantime::format_duration(grace))
+            format!("Once its host has been off for {}, it is deleted and wiped.", spoken(grace))
         }
     };
     format!("The lease ended at {deadline}. {then} To go on with it, move {EXPIRES_ANNOTATION}.")
@@ -98,7 +115,8 @@ fn take_annotation(cx: &Input, memory: &mut ExpiryMemory) -> Result<(), String> 
         }
         Some(Err(InvalidDeadline)) => InvalidDeadline.to_string(),
         Some(Ok(deadline)) => {
-            let read_at = refused.filter(|it| it.deadline == deadline).map_or(latest_time(cx), |it| it.read_at);
+            let refused = refused.filter(|it| it.deadline == deadline && !has_jumped_since(cx, it.read_at));
+            let read_at = refused.map_or(latest_time(cx), |it| it.read_at);
             // The clock of whoever asked for exactly the most may be a little ahead.
             let is_beyond = |max: &Duration| deadline > later(later(read_at, *max), MAX_CLOCK_SKEW.min(*max / 100));
             let Some(max) = policy.max.filter(is_beyond).filter(|_| memory.deadline != Some(deadline)) else {
@@ -106,7 +124,7 @@ fn take_annotation(cx: &Input, memory: &mut ExpiryMemory) -> Result<(), String> 
                 return Ok(());
             };
             memory.refused_deadline = Some(RefusedDeadline { deadline, read_at });
-            format!("it may be at most {} ahead, such as {:.0}", humantime::format_duration(max), later(read_at, max))
+            format!("it may be at most {} ahead, such as {:.0}", spoken(max), later(read_at, max))
         }
     };
     // What the tenant typed stays for them to correct.

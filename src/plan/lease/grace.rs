@@ -7,13 +7,14 @@ use jiff::Timestamp;
 use super::{
     claim, deadline,
     draft::{Draft, Expiry, PowerFinding},
-    keep_power,
-    outcome::{End, Outcome, State, StatusUpdate},
+    keep_power, launch,
+    outcome::{End, Outcome, State, StatusUpdate, report},
 };
 use crate::{
     fault::Reason,
     host::PowerState,
     plan::{
+        Admission, Work,
         decision::{Input, Write},
         observations::{Check, MAX_READING_AGE},
         schedule::later,
@@ -25,6 +26,8 @@ const MAX_WATCH: Duration = Duration::from_hours(1);
 
 /// For a lease that holds its host, and has no job running.
 pub fn step(cx: &Input, draft: &mut Draft) -> End {
+    // An approval that comes after the grace is for the deletion, and not for a power change.
+    let is_approved = draft.requests.guard_waived && draft.expiry.grace_over;
     let Break(outcome) = keep_power::step(cx, draft);
     let shown = cx.seen.bmc.as_ref();
     if shown.is_some_and(|check| check.result.as_ref().is_ok_and(|reading| reading.power != PowerState::Off)) {
@@ -41,7 +44,16 @@ pub fn step(cx: &Input, draft: &mut Draft) -> End {
     if let Some(due) = due.filter(|_| !proven && !awaits_retry(cx)) {
         draft.schedule.read_bmc_at(*key, due);
     }
-    conclude(cx, draft, proven)
+    draft.expiry.grace_over |= proven;
+    if !draft.expiry.grace_over {
+        return conclude(cx, draft, false);
+    }
+    // A deletion cannot be undone, so it is this that the guard has to stop, and not only the wipe.
+    draft.requests.guard_waived |= is_approved;
+    match draft.limits(cx).ask(Work::PowerOff, true, &mut draft.schedule) {
+        Admission::Held => report(launch::held(cx)),
+        answer => conclude(cx, draft, proven && answer == Admission::Granted),
+    }
 }
 
 /// For a lease that never took a host, and so has no data to lose.

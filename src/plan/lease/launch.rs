@@ -140,15 +140,17 @@ pub fn not_admitted(cx: &Input, answer: Admission, meanwhile: State, schedule: &
         Admission::Queued if meanwhile.phase == Phase::Failed => meanwhile,
         Admission::Queued if powering_on => State::working(Reason::Queued, "Waiting for its turn to power on."),
         Admission::Queued => State::working(Reason::Queued, "Waiting for a free place among the running jobs."),
-        Admission::Held => {
-            let keep = if cx.lease.is_deleted() { " Both wipe the host; `abandon` keeps its data." } else { "" };
-            let message = format!(
-                "Too many hosts were disrupted at once, so the guard has shut. An operator must request `approve` for \
-                 this lease, or run `hostleased clear --guard`.{keep}"
-            );
-            State::stalled(Reason::Held, message).in_phase(Phase::Progressing)
-        }
+        Admission::Held => held(cx),
     })
+}
+
+pub fn held(cx: &Input) -> State {
+    let keep = if cx.lease.is_deleted() { " Both wipe the host; `abandon` keeps its data." } else { "" };
+    let message = format!(
+        "Too many hosts were disrupted at once, so the guard has shut. An operator must request `approve` for this \
+         lease, or run `hostleased clear --guard`.{keep}"
+    );
+    State::stalled(Reason::Held, message).in_phase(Phase::Progressing)
 }
 
 fn check_rate(cx: &Input, memory: &JobMemory, schedule: &mut Schedule) -> Flow {

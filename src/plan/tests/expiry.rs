@@ -72,6 +72,48 @@ fn the_guard_holds_the_power_off_and_so_the_grace() {
 }
 
 #[test]
+fn the_guard_holds_the_deletion_while_an_extension_can_still_undo_it() {
+    let held = || {
+        let mut rig = expired();
+        (rig.policy.guard, rig.admission) = (Some(GuardPolicy { max_disruptions: 1, window: DAY }), Admission::Held);
+        rig.wait(5 * HOUR).expect("Failed D S Held", &[]);
+        assert!(!rig.lease.is_deleted());
+        rig
+    };
+    held().expire_in(200_000).expect("Ready Ready", &["On"]);
+    let mut rig = held();
+    rig.request("approve").wait(60).expect("Deleting D S Held", &[]);
+    rig.request("approve").expect("Deleting P Deprovisioning", &["deprovision"]);
+}
+
+#[test]
+fn each_ignored_deadline_gets_one_warning() {
+    let mut rig = Rig::ready();
+    rig.policy.expiry.max = Some(90 * DAY);
+    rig.annotate(EXPIRES_ANNOTATION, Some("soon")).wait(60).crash().wait(60);
+    rig.expire_in(9_000_000).wait(60).crash().wait(60);
+    assert!(rig.notices.len() == 2 && rig.notices[1].contains("at most 90d ahead"), "{:?}", rig.notices);
+}
+
+#[test]
+fn a_deadline_that_a_slow_clock_refused_is_judged_again() {
+    let mut rig = Rig::ready();
+    rig.policy.expiry.max = Some(DAY);
+    rig.expire_in(200 * 86_400).expect("Ready Ready", &[]).shows(Type::Expiring, "Unknown/InvalidDeadline");
+    rig.now += 199 * DAY + DAY / 2;
+    rig.note(Observation::ClockJumped).expect("Ready Ready", &[]).shows(Type::Expiring, "True/Expiring");
+}
+
+#[test]
+fn a_lease_that_adopts_takes_its_host_although_it_has_expired() {
+    let mut rig = Rig::new(json!({"poweredOn": true}));
+    rig.power = PowerState::On;
+    rig.request("adopt").expire_in(-1).expect("Failed Expired", &["GracefulShutdown"]);
+    assert_eq!(rig.dirty("h1"), Some("linux"));
+    rig.expire_in(200_000).expect("Ready Ready", &["On"]);
+}
+
+#[test]
 fn naming_another_host_does_not_put_expiry_off() {
     let mut rig = Rig::ready();
     rig.edit(json!({"externalHostID": "h2"})).expire_in(0).expect("Failed Expired", &["GracefulShutdown"]);
@@ -87,7 +129,8 @@ fn the_grace_ends_in_the_usual_wipe() {
 
 #[test]
 fn the_grace_starts_again_after_anything_that_breaks_the_watch() {
-    let breaks: [fn(&mut Rig); 6] = [
+    let breaks: [fn(&mut Rig); 7] = [
+        |rig| _ = rig.annotate(EXPIRES_ANNOTATION, Some("2099-01-20T00:00:00")),
         |rig| rig.power = PowerState::On,
         |rig| _ = rig.pause(true).wait(1).pause(false),
         |rig| _ = rig.withdraw(Some(Withdrawal::Maintenance)).wait(1).withdraw(None),
