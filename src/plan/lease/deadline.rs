@@ -23,6 +23,7 @@ use crate::{
 /// Clocks that differ by more than this expire nothing.
 pub const MAX_CLOCK_SKEW: Duration = Duration::from_mins(5);
 const SKEW_RECHECK: Duration = Duration::from_secs(10);
+const EXPIRED_RECHECK: Duration = Duration::from_mins(10);
 
 /// Takes in the annotation and the time. It writes nothing, so it serves a paused lease too.
 pub fn judge(cx: &Input, draft: &mut Draft) {
@@ -55,11 +56,14 @@ pub fn judge(cx: &Input, draft: &mut Draft) {
     let warn_at = deadline.checked_sub(cx.policy.expiry.warn).unwrap_or(Timestamp::MIN);
     schedule.wake_at(warn_at);
     schedule.wake_at(deadline);
+    if memory.expired || !trusted {
+        // Nothing else says when a wrong clock has been put right.
+        schedule.wake_at(later(cx.now, if trusted { EXPIRED_RECHECK } else { SKEW_RECHECK }));
+    }
     let ends = format!("The lease ends at {deadline}.");
     let standing = if memory.expired {
         Expiry::Past(expired_message(cx, memory))
     } else if !trusted {
-        schedule.wake_at(later(cx.now, SKEW_RECHECK));
         Expiry::Distant(format!("{ends} Nothing expires while the daemon's clock differs from the API server's."))
     } else if cx.now >= warn_at {
         let message = format!("{ends} Its host is then powered off. To keep it, move {EXPIRES_ANNOTATION}.");

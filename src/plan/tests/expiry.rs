@@ -194,6 +194,18 @@ fn clocks_that_disagree_expire_nothing() {
 }
 
 #[test]
+fn an_expired_lease_keeps_looking_at_the_clock_with_no_host_to_read() {
+    for skew in [None, Some(SignedDuration::from_hours(-1))] {
+        for delete_after in [None, Some(DAY)] {
+            let mut rig = Rig::new(json!({}));
+            rig.policy.expiry.delete_after = delete_after;
+            let wake = rig.expire_in(-1).expect("Failed Expired", &[]).note(Observation::ClockSkew(skew)).run();
+            assert!(wake.is_some_and(|wake| wake <= rig.now + Duration::from_mins(10)), "{skew:?} {delete_after:?}");
+        }
+    }
+}
+
+#[test]
 fn only_a_full_time_with_a_zone_is_a_deadline() {
     for text in ["2027-01-01T10:00:00Z", " 2027-01-01t12:00:00.5+02:00\n", "2027-01-01 10:00:00Z"] {
         assert!(parse_deadline(text).is_ok(), "{text}");
