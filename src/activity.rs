@@ -14,6 +14,8 @@ pub enum ActivityKind {
     Claimed,
     Provision,
     Wipe,
+    /// A host's own wipe, by the daemon and before any job.
+    WipeCalledOff,
     PowerOn,
     PowerOff,
     Restart,

@@ -24,8 +24,8 @@ pub trait Bmcs: Send + Sync {
     /// Reads the system and all of its parts. Other calls to the BMC go first between its requests. It can take
     /// minutes and holds a connection, so the caller bounds how many run at once.
     async fn inventory(&self, host: &Host) -> Result<Inventory, Fault> {
-        let (hardware, parts, incomplete, gaps, faults) = Default::default();
-        Ok(Inventory { reading: self.read(host).await?, hardware, parts, incomplete, gaps, faults })
+        let (hardware, parts, incomplete, gaps, faults, has_critical_part) = Default::default();
+        Ok(Inventory { reading: self.read(host).await?, hardware, parts, incomplete, gaps, faults, has_critical_part })
     }
 
     /// Sends one reset to the system that `read` last saw, and never repeats one that may have arrived.

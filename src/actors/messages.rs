@@ -41,8 +41,10 @@ pub struct Mailbox {
 pub struct Store {
     pub lease: Arc<Lease>,
     pub writes: Vec<Write>,
-    /// The host that is about to be launched on or reset.
-    pub acts_on: Option<Arc<Host>>,
+    /// What the writes were decided on.
+    pub binding: HostBinding,
+    /// The host is about to be launched on or reset.
+    pub touches_host: bool,
     pub permit: WritePermit,
 }
 

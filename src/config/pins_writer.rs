@@ -27,7 +27,9 @@ impl PinsWriter {
         // A symbolic link stays one.
         let file = fs::canonicalize(file).unwrap_or_else(|_| file.into());
         let replacement = NamedTempFile::new_in(folder(&file)).map_err(|error| {
-            let (folder, cause) = (folder(&file).display(), error.kind());
+            let is_missing = error.kind() == std::io::ErrorKind::NotFound;
+            let cause = if is_missing { "there is no such folder".into() } else { error.kind().to_string() };
+            let folder = folder(&file).display();
             anyhow::anyhow!("cannot write in {folder}: {cause}; set pins_file to a folder that this user may write")
         })?;
         Ok(Self { file, replacement })

@@ -13,6 +13,11 @@ pub struct Cordon {
     pub note: String,
     pub by: Option<String>,
     pub at: Option<Timestamp>,
+    /// These two say which machine it is, should the host get a new id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serial: Option<String>,
     /// `None` until it is stored.
     #[serde(skip)]
     pub version: Option<u64>,

@@ -109,4 +109,6 @@ pub struct Inventory {
     pub gaps: Vec<Gap>,
     /// What is failing, a part in each.
     pub faults: Vec<String>,
+    /// A part is Critical, and the system has no rollup that would take that in.
+    pub has_critical_part: bool,
 }

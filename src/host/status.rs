@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Gap, Hardware, Health, Part, PowerMemory, is_default};
+use super::{Gap, Hardware, Health, Identity, Part, PowerMemory, is_default};
 
 /// Serializes to the stored body.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -17,9 +17,18 @@ pub struct HostStatus {
     pub health: Option<Health>,
     /// What the BMC says is failing.
     pub faults: Vec<String>,
+    /// A part is Critical and the BMC gives no rollup, so only a full reading can say that it has recovered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_critical_part: bool,
     /// Why the BMC fails its check.
     pub bmc_fault: Option<String>,
     pub hardware: Option<Hardware>,
+    /// The machine that the hardware belongs to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub identity: Option<Identity>,
+    /// The one that the BMC shows now, if it has another serial.
+    #[serde(skip_serializing_if = "is_default")]
+    pub other_machine: Option<Identity>,
     /// What the next full reading is compared with.
     pub parts: Vec<Part>,
     /// The links that the last full reading could not follow.
@@ -44,7 +53,18 @@ pub struct HostStatus {
 
 impl HostStatus {
     pub fn is_faulty(&self) -> bool {
-        self.bmc_fault.is_some() || self.health == Some(Health::Critical) || !self.missing.is_empty()
+        let has_changed = !self.missing.is_empty() || self.other_machine.is_some();
+        self.bmc_fault.is_some() || self.health == Some(Health::Critical) || has_changed
+    }
+
+    /// Whether `shown` has another serial than the machine that was read, with no person's word for it.
+    pub fn is_of_another(&self, shown: &Identity) -> bool {
+        let serials = self.identity.as_ref().and_then(|known| known.serial.as_ref()).zip(shown.serial.as_ref());
+        !self.accepted && serials.is_some_and(|(known, shown)| !known.eq_ignore_ascii_case(shown))
+    }
+
+    pub fn latest_identity(&self) -> Option<&Identity> {
+        self.other_machine.as_ref().or(self.identity.as_ref())
     }
 
     /// Everything that is wrong, a sentence each.
@@ -52,16 +72,32 @@ impl HostStatus {
         let unnamed = self.health.filter(|health| *health > Health::Ok && self.faults.is_empty());
         let unnamed = unnamed.map(|health| format!("The BMC gives its health as {health}"));
         let missing = self.missing.iter().map(|part| format!("{part} is missing"));
-        self.bmc_fault.iter().chain(&self.faults).cloned().chain(unnamed).chain(missing).collect()
+        let serial = |identity: &Option<Identity>| identity.as_ref()?.serial.clone();
+        let changed = serial(&self.other_machine).zip(serial(&self.identity)).map(|(now, earlier)| {
+            format!(
+                "Its serial has changed from {earlier} to {now}: correct the address, or accept that with `uncordon`"
+            )
+        });
+        self.bmc_fault.iter().chain(&self.faults).cloned().chain(unnamed).chain(missing).chain(changed).collect()
     }
 
     /// A person says that the parts which are there now are the right ones. The last reading may be from before their
     /// work, so the next one says which those are.
     pub fn accept_hardware(&mut self) {
         self.accepted |= !self.parts.is_empty() || !self.missing.is_empty();
+        self.accepted |= self.other_machine.is_some() || self.has_critical_part;
+        self.identity = self.other_machine.take().or(self.identity.take());
         self.awaits_comparison = false;
         self.parts.clear();
         self.gaps.clear();
+        self.missing.clear();
+    }
+
+    /// A person accepts the changes that are on show. Any that come to light later are faults.
+    pub fn accept_seen_changes(&mut self) {
+        if self.other_machine.is_some() {
+            self.accept_hardware();
+        }
         self.missing.clear();
     }
 

@@ -50,8 +50,9 @@ async fn cordons_need_no_daemon_and_are_not_lost() {
         (hosts[0]["id"], hosts[0]["previous_ids"], hosts[1]["id"]) = (json!("a"), json!(["alpha"]), json!("b"));
         rig.configure(json!({"hosts": hosts}));
         rig.cli(&["hosts"]).await.failure(0, "uncordon the old one: beta");
-        assert_eq!(column(&rig, "state").await[0], "Maintenance");
-        let outcome = json_of(&rig, &["uncordon", "a", "beta", "gamma"]).await;
+        assert_eq!(column(&rig, "state").await, json!(["Maintenance", "Cordoned", "Free"]));
+        rig.cli(&["cordon", "b", "--reason", "Move"]).await.failure(0, "no daemon is using the store");
+        let outcome = json_of(&rig, &["uncordon", "a", "b", "beta", "gamma"]).await;
         assert!(outcome["hosts"][0]["message"].as_str().unwrap().ends_with("it is Free"), "{outcome}");
         assert_eq!(rig.cli(&["hosts"]).await.stderr, "");
 
@@ -92,6 +93,82 @@ async fn a_wipe_is_refused_held_called_off_approved_and_followed() {
 }
 
 #[tokio::test]
+async fn a_late_watch_gives_away_no_host_that_is_withdrawn_or_to_be_wiped() {
+    let mut rig = Rig::start(Store::HostLease, 5).await;
+    rig.configure(json!({"allocate": true}));
+    let proxy = rig.proxy().await;
+    let _daemon = rig.daemon();
+    rig.create("first", 4, json!({"spec": {"templateID": "noop"}})).await;
+    rig.ready("first").await;
+    proxy.hold_configmap_watches(true);
+    rig.cli(&["cordon", "node-0", "--reason", "Lid", "--maintenance"]).await.success();
+    rig.cli(&["cordon", "node-1", "--reason", "Move"]).await.success();
+    rig.cli(&["wipe", "node-3"]).await.success();
+
+    rig.create("to-be-wiped", 3, json!({})).await;
+    rig.create("named", 1, json!({})).await;
+    rig.reason("named", "HostUnavailable").await;
+    rig.create("any", 0, json!({"spec": {"hostClass": null, "externalHostID": ""}})).await;
+    assert_eq!(rig.ready("any").await["spec"]["externalHostID"], "node-2");
+
+    proxy.hold_configmap_watches(false);
+    rig.ready("to-be-wiped").await;
+    let (wipe, create) = ("osac-delete-host-lease", "osac-create-host-lease");
+    assert_eq!(rig.launched(), [create, wipe, create]);
+}
+
+#[tokio::test]
+async fn a_wipe_waits_until_the_daemon_lists_the_host() {
+    let mut rig = Rig::start(Store::Embedded, 2).await;
+    let hosts = [0, 1].map(|number| json!({"id": format!("node-{number}"), "address": rig.bmcs[number].url()}));
+    rig.configure(json!({"hosts": hosts[..1]}));
+    let mut daemon = rig.daemon();
+    rig.cli(&["wipe", "node-0", "--wait"]).await.success();
+    rig.configure(json!({"hosts": hosts}));
+    rig.cli(&["wipe", "node-1", "--wait"]).await.failure(1, "waits until the daemon is reloaded");
+    assert_eq!((column(&rig, "state").await, rig.launched().len()), (json!(["Free", "Dirty"]), 1));
+    daemon.stop().await;
+    let _daemon = rig.daemon();
+    until_states(&rig, json!(["Free", "Free"])).await;
+    assert_eq!(rig.launched().len(), 2);
+}
+
+#[tokio::test]
+async fn uncordon_hides_no_loss_of_a_tenant_s_and_accepts_a_new_serial() {
+    let mut rig = Rig::start(Store::Embedded, 2).await;
+    let at = |rig: &Rig, bmc: usize| json!({"hosts": [{"id": "node-0", "address": rig.bmcs[bmc].url()}]});
+    rig.configure(at(&rig, 0));
+    rig.configure(json!({"inventory": {"interval": "200ms"}}));
+    rig.bmcs[0].set_hardware(Hardware::default());
+    let mut daemon = rig.daemon();
+    eventually("a reading", async || (column(&rig, "hardware").await[0]["memoryGiB"] == 512).then_some(())).await;
+    rig.create("a", 0, json!({})).await;
+    rig.ready("a").await;
+    rig.cli(&["cordon", "node-0", "--reason", "Move"]).await.success();
+    rig.bmcs[0].remove(Part::Dimm(3));
+    rig.cli(&["uncordon", "node-0"]).await.success();
+    rig.delete("a").await;
+    until_states(&rig, json!(["Faulty"])).await;
+    assert!(rig.cli(&["uncordon", "node-0"]).await.success().contains("accepted without DIMM A3"));
+    eventually("the loss", async || (column(&rig, "hardware").await[0]["memoryGiB"] != 512).then_some(())).await;
+    rig.create("b", 0, json!({})).await;
+    rig.ready("b").await;
+    rig.delete("b").await;
+    rig.gone("b").await;
+    until_states(&rig, json!(["Free"])).await;
+
+    daemon.stop().await;
+    rig.configure(at(&rig, 1));
+    let _daemon = rig.daemon();
+    until_states(&rig, json!(["Faulty"])).await;
+    rig.cli(&["wipe", "node-0"]).await.failure(1, "another machine");
+    assert!(rig.cli(&["uncordon", "node-0"]).await.success().contains("accepted the new serial"));
+    let serial = &rig.bmcs[1].options().serial;
+    eventually("its reading", async || (column(&rig, "hardware").await[0]["serial"] == *serial).then_some(())).await;
+    assert_eq!(column(&rig, "state").await, json!(["Free"]));
+}
+
+#[tokio::test]
 async fn a_repair_is_warned_of_a_running_job_and_may_remove_a_part() {
     let mut rig = Rig::start(Store::Embedded, 2).await;
     rig.configure(json!({"inventory": {"interval": "200ms", "refresh": "500ms"}}));
@@ -111,7 +188,7 @@ async fn a_repair_is_warned_of_a_running_job_and_may_remove_a_part() {
     let shown = rig.cli(&["hosts", "node-0"]).await.success();
     assert!(shown.contains("A3 is missing") && shown.contains("64 cores"), "{shown}");
     let said = rig.cli(&["uncordon", "node-0", "node-1"]).await.success();
-    assert!(said.contains("accepted without DIMM") && said.contains("not Free but Leased"), "{said}");
+    assert!(said.contains("accepted without DIMM") && said.contains("it is Leased"), "{said}");
     until_states(&rig, json!(["Free", "Leased"])).await;
 }
 

@@ -1,13 +1,14 @@
 //! Carries out a decision's writes, and reports what the store now holds.
 
+mod confirm;
 mod records;
 
 use std::sync::Arc;
 
+pub use self::confirm::takes_host;
 use super::context::LeaderContext;
 use crate::{
-    config::Host,
-    host::{Cordon, HostStatus},
+    host::HostStatus,
     lease::{Edit, Lease},
     plan::{CommitError, Write, WriteError},
     store::{Change, StoreError, StoreResult},
@@ -54,19 +55,6 @@ impl<'a> Writer<'a> {
             written.map_err(|error| CommitError { error: write_error(error), of_status })?;
             if matches!(&write, Write::Status(status) if !lease.status.keeps_record_of(status)) {
                 return Err(CommitError { error: WriteError::Pruned, of_status });
-            }
-        }
-        Ok(())
-    }
-
-    /// The last step before a launch or a reset. The cordon is another object than the lease, so the watch may be late.
-    pub async fn confirm_no_maintenance(&mut self, host: &Host) -> Result<(), CommitError> {
-        let failed = |error| CommitError { error: write_error(error), of_status: false };
-        for id in host.ids() {
-            let cordon = self.call("get", self.leader.services.store.load::<Cordon>(id)).await.map_err(failed)?;
-            if let Some(cordon) = cordon.filter(|cordon| cordon.maintenance) {
-                self.changes.push(Change::Cordon(cordon));
-                return Err(failed(StoreError::Conflict));
             }
         }
         Ok(())

@@ -158,7 +158,7 @@ impl HostMonitor {
             host: &host,
             policy: fleet.policy,
             is_watching: services.view.read().role == Role::Leader,
-            is_recorded: &|shown| is_recorded(index, hosts, shown, &host.entry.address),
+            is_recorded: &|shown| index.is_listed_twice(&id) || is_recorded(index, hosts, shown, &host.entry.address),
             now: services.now(),
             nonce: fastrand::u64(..),
         };

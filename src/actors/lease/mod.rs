@@ -279,8 +279,8 @@ impl LeaseActor {
 
     fn commit(&mut self, commit: Commit, permit: WritePermit, context: &mut Ctx) {
         let (lease, writes, decided) = (self.input.lease.clone(), commit.writes.clone(), Instant::now());
-        let acts_on = self.input.binding.entry.clone().filter(|_| commit.touches_host());
-        let answer = self.supervisor.store.send(Store { lease, writes, acts_on, permit });
+        let (binding, touches_host) = (self.input.binding.clone(), commit.touches_host());
+        let answer = self.supervisor.store.send(Store { lease, writes, binding, touches_host, permit });
         self.pending.commit = Some(ScopedFuture::new(context, self, answer, move |actor, answer, context| {
             // With the supervisor gone, this actor is about to end too.
             let Ok(result) = answer else { return };

@@ -20,7 +20,7 @@ use self::{
     housekeeping::{Done, Housekeeping, Task},
 };
 use super::{
-    commit::Writer,
+    commit::{Writer, takes_host},
     context::LeaderContext,
     host_monitor::HostMonitor,
     messages::{Ask, Changed, Listed, Mailbox, Ping, Sighted, Store},
@@ -358,16 +358,23 @@ impl Handler<Changed> for Supervisor {
 impl Handler<Store> for Supervisor {
     type Result = ResponseActFuture<Self, Result<(), CommitError>>;
 
-    fn handle(&mut self, Store { lease, writes, acts_on, permit }: Store, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, store: Store, _: &mut Context<Self>) -> Self::Result {
+        let Store { lease, writes, binding, touches_host, permit } = store;
+        let takes_host = takes_host(&lease, &writes);
+        let ids = if takes_host || touches_host { self.fleet.machine_ids(&binding.host_id) } else { Vec::new() };
+        let ids = Vec::from_iter(ids.into_iter().map(str::to_owned));
         let (leader, key) = (self.leader.clone(), lease.key.clone());
         let idle =
             matches!(writes.first(), Some(Write::Status(status)) if !status.latest_job().is_some_and(Job::is_active));
         // As a task, because an actor polls all of its own futures whenever one of them wakes.
         let writing = spawn(async move {
             let mut writer = Writer::new(&leader);
-            let mut outcome = writer.commit(lease, writes).await;
-            if let Some(host) = acts_on.filter(|_| outcome.is_ok()) {
-                outcome = writer.confirm_no_maintenance(&host).await;
+            let mut outcome = if takes_host { writer.confirm_available(&ids, &binding).await } else { Ok(()) };
+            if outcome.is_ok() {
+                outcome = writer.commit(lease, writes).await;
+            }
+            if outcome.is_ok() && touches_host {
+                outcome = writer.confirm_no_maintenance(&ids).await;
             }
             (outcome, writer.changes)
         });

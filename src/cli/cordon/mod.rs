@@ -15,7 +15,8 @@ use super::{
         names,
         outcome::{self, Outcome},
     },
-    output::Format,
+    is_daemon_running,
+    output::{self, Format},
 };
 use crate::{
     activity::ActivityKind,
@@ -91,16 +92,22 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = args.config.load_without_secrets()?;
     let hosts = args.targets.find(&config)?;
     let store = store::open(&config).await?;
-    let (by, at) = (store::user(), Some(Timestamp::now()));
+    let by = store::user().unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
+    let (by, at) = (Some(by), Some(Timestamp::now()));
     let wanted = Cordon { maintenance: args.maintenance, note: args.reason, by, at, ..Cordon::default() };
+    // A store that cannot be listed may still take a cordon.
+    let index = store.list().await.ok().map(|snapshot| fleet::index(&config, &*store, snapshot));
     let withdraw = async |host: &Arc<Host>| {
+        let serial = index.as_ref().and_then(|index| index.known_identity(&host.id)?.serial.clone());
+        let wanted = Cordon { address: Some(host.address.to_string()), serial, ..wanted.clone() };
         conflict::retry(async || withdraw(&*store, host, &wanted).await).await.context("cannot cordon it")
     };
     let mut outcomes = outcome::for_each("Cordoning", &hosts, |host| &host.id, withdraw).await;
     let changed: Vec<_> = outcomes.iter().filter(|it| it.changed).map(|it| it.id.clone()).collect();
-    if args.maintenance {
-        warn_of_work_under_way(&config, &*store, &mut outcomes).await;
+    if args.maintenance || config.policy.inventory.is_some_and(|inventory| inventory.power_off_free) {
+        warn_of_work_under_way(&config, &*store, args.maintenance, &mut outcomes).await;
     }
+    warn_if_no_daemon(&config, &*store).await;
     outcome::record(&*store, &changed, ActivityKind::Cordoned).await;
     outcome::print(args.output, &outcomes)
 }
@@ -134,17 +141,29 @@ async fn withdraw(store: &dyn LeaseStore, host: &Host, wanted: &Cordon) -> anyho
 }
 
 /// The daemon records an action and then reads the cordon, and we do the opposite. So one of us sees the other.
-async fn warn_of_work_under_way(config: &Config, store: &dyn LeaseStore, outcomes: &mut [Outcome]) {
+async fn warn_of_work_under_way(config: &Config, store: &dyn LeaseStore, maintenance: bool, outcomes: &mut [Outcome]) {
     let index = store.list().await.map(|snapshot| fleet::index(config, store, snapshot));
     for outcome in outcomes.iter_mut().filter(|outcome| outcome.ok) {
         match &index {
-            Ok(index) => outcome.warnings.extend(under_way::warnings(index, &outcome.id)),
+            Ok(index) if maintenance => outcome.warnings.extend(under_way::warnings(index, &outcome.id)),
+            Ok(index) => outcome.warnings.extend(under_way::power_off(index, &outcome.id)),
             Err(error) => {
                 outcome.ok = false;
                 outcome.message =
-                    format!("it is in maintenance, but a job or reset may be under way; run this again: {error}");
+                    format!("it is withdrawn, but a job or reset may be under way; run this again: {error}");
             }
         }
+    }
+}
+
+/// With the wrong configuration, a command changes another store than the daemon's, and may even make a new one.
+async fn warn_if_no_daemon(config: &Config, store: &dyn LeaseStore) {
+    if is_daemon_running(store).await == Some(false) {
+        let place = config.kubernetes.is_none().then(|| format!("in {}", config.state_dir.display()));
+        output::note(format_args!(
+            "warning: no daemon is using the store {}; if yours is running, it has another store and will not see this",
+            sanitize(&place.unwrap_or_else(|| "in this cluster".into()))
+        ));
     }
 }
 

@@ -4,7 +4,7 @@ use std::{process::ExitCode, sync::Arc};
 
 use anyhow::{Context, bail};
 
-use super::{Targets, cordons_of, described};
+use super::{Targets, cordons_of, described, warn_if_no_daemon};
 use crate::{
     activity::ActivityKind,
     cli::{
@@ -19,8 +19,8 @@ use crate::{
 
 /// End a cordon or maintenance, and accept the hosts' present hardware
 ///
-/// A part that has gone missing no longer makes the host Faulty. If a lease has the host, the daemon goes on with it, and
-/// may switch the host on at once.
+/// A missing part or a new serial no longer makes the host Faulty. For a leased host that was not in maintenance, only the
+/// changes that `hosts` shows are accepted. If a lease has the host, the daemon may switch it on at once.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -42,24 +42,32 @@ pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let retired = take_retired(&config, &*store, &mut args.targets.hosts).await?;
     let mut hosts = args.targets.find(&config)?;
     let index = fleet::index(&config, &*store, store.list().await?);
+    let listed = config.hosts_by_any_id();
     for host in &mut hosts {
-        // The index also knows of renames that the host list does not declare.
+        // The index also knows of renames that the host list does not declare. Another entry keeps its own cordon.
         let stored_as = index.host(&host.id).and_then(|summary| Some(summary.cordon?.host.clone()));
-        if let Some(id) = stored_as.filter(|id| !host.ids().any(|known| known == id)) {
+        if let Some(id) = stored_as.filter(|id| !listed.contains_key(id.as_str())) {
             Arc::make_mut(host).previous_ids.push(id);
         }
     }
     hosts.extend(retired);
-    let restore = async |host: &Arc<Host>| restore(&*store, host).await.context("cannot uncordon it");
+    let restore = async |host: &Arc<Host>| {
+        let is_leased = index.host(&host.id).is_some_and(|summary| summary.lease.is_some());
+        restore(&*store, host, is_leased).await.context("cannot uncordon it")
+    };
     let mut outcomes = outcome::for_each("Uncordoning", &hosts, |host| &host.id, restore).await;
     let changed: Vec<_> = outcomes.iter().filter(|it| it.changed).map(|it| it.id.clone()).collect();
     outcome::record(&*store, &changed, ActivityKind::Uncordoned).await;
+    warn_if_no_daemon(&config, &*store).await;
 
     match store.list().await.map(|snapshot| fleet::index(&config, &*store, snapshot)) {
         Ok(index) => {
             for outcome in outcomes.iter_mut().filter(|outcome| outcome.ok) {
                 match index.host(&outcome.id) {
                     Some(host) if host.state == HostState::Free => outcome.message += "; it is Free",
+                    Some(host) if host.state == HostState::Leased => {
+                        outcome.message += &format!("; it is Leased: {}", host.why);
+                    }
                     Some(host) => outcome.message += &format!("; it is not Free but {}: {}", host.state, host.why),
                     None => outcome.message += "; it is not in the host list",
                 }
@@ -86,14 +94,14 @@ async fn take_retired(
     Ok(retired)
 }
 
-async fn restore(store: &dyn LeaseStore, host: &Host) -> anyhow::Result<Outcome> {
+async fn restore(store: &dyn LeaseStore, host: &Host, is_leased: bool) -> anyhow::Result<Outcome> {
     let cordons = cordons_of(store, host).await?;
-    let (mut accepted, mut changed) = (Vec::new(), !cordons.is_empty());
+    let was_opened = cordons.iter().any(|cordon| cordon.maintenance);
+    let mut accepted = Vec::new();
     for id in host.ids() {
-        let parts = conflict::retry(async || accept_hardware(store, id).await).await?;
-        changed |= !parts.is_empty();
-        accepted.extend(parts);
+        accepted.extend(conflict::retry(async || accept_hardware(store, id, is_leased, was_opened).await).await?);
     }
+    let changed = !cordons.is_empty() || !accepted.is_empty();
     for cordon in &cordons {
         match store.remove(cordon).await {
             // Trying again would end a cordon that this person has never seen.
@@ -108,19 +116,34 @@ async fn restore(store: &dyn LeaseStore, host: &Host) -> anyhow::Result<Outcome>
         Some(cordon) => format!("uncordoned (the reason was {})", described(cordon)),
         None => "had no cordon".into(),
     };
-    if !accepted.is_empty() {
-        message += &format!("; accepted without {}", accepted.join(", "));
-    }
+    accepted.iter().for_each(|clause| message += &format!("; {clause}"));
     Ok(Outcome { changed, ..Outcome::unchanged(message) })
 }
 
-/// Returns the parts that are no longer missed.
-async fn accept_hardware(store: &dyn LeaseStore, id: &str) -> anyhow::Result<Vec<String>> {
+/// Returns a clause for each thing that is accepted.
+async fn accept_hardware(
+    store: &dyn LeaseStore,
+    id: &str,
+    is_leased: bool,
+    was_opened: bool,
+) -> anyhow::Result<Vec<String>> {
     let Some(stored) = store.load::<HostStatus>(id).await? else { return Ok(Vec::new()) };
     let mut status = stored.clone();
-    status.accept_hardware();
-    if status != stored {
-        store.save(&status).await?;
+    // What a tenant has taken may come to light only when the host is compared after the lease.
+    if (is_leased || stored.awaits_comparison) && !was_opened {
+        status.accept_seen_changes();
+    } else {
+        status.accept_hardware();
     }
-    Ok(stored.missing.iter().map(|part| format!("{} {}", part.kind, part.id)).collect())
+    if status == stored {
+        return Ok(Vec::new());
+    }
+    store.save(&status).await?;
+    let missing = Vec::from_iter(stored.missing.iter().map(ToString::to_string));
+    let clauses = [
+        (!missing.is_empty()).then(|| format!("accepted without {}", missing.join(", "))),
+        stored.other_machine.and_then(|shown| shown.serial).map(|serial| format!("accepted the new serial {serial}")),
+        status.accepted.then(|| "the parts that its next reading shows are accepted".into()),
+    ];
+    Ok(clauses.into_iter().flatten().collect())
 }

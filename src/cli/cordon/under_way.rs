@@ -19,9 +19,12 @@ pub fn warnings(index: &FleetIndex, id: &str) -> Vec<String> {
         let work = work.unwrap_or_else(|| vec!["cannot be read from here, so a job or reset may be under way".into()]);
         warnings.extend(work.into_iter().map(|work| format!("{whose} {work}")));
     }
-    let reset = host.status.and_then(|status| status.power.reset);
-    warnings.extend(reset.map(|reset| format!("power_off_free {}", unseen(reset))));
+    warnings.extend(power_off(index, id));
     warnings
+}
+
+pub fn power_off(index: &FleetIndex, id: &str) -> Option<String> {
+    Some(format!("power_off_free {}", unseen(index.host(id)?.status?.power.reset?)))
 }
 
 /// `None` if the lease does not tell.

@@ -22,6 +22,7 @@ use super::{
 use crate::{
     config::{Config, Host, selector},
     host::{Cordon, HostState},
+    lease::HostRecord,
     store,
     text::sanitize,
 };
@@ -66,7 +67,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let entries = args.entries(&config)?;
     let store = store::open(&config).await?;
     let snapshot = store.list().await?;
-    let stray = stray_cordons(&config, &snapshot.cordons);
+    let strays = [stray_cordons(&config, &snapshot.cordons), stray_records(&config, &snapshot.records)];
     let index = fleet::index(&config, &*store, snapshot);
     let mut hosts: Vec<_> = entries.iter().filter_map(|entry| index.host(&entry.id)).collect();
     hosts.retain(|host| args.state.is_empty() || args.state.contains(&host.state));
@@ -79,7 +80,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         (Format::Text, []) => output::note("No host is in that state."),
         (Format::Text, _) => output::print(format_args!("{}\n\n{}", table::list(&hosts), table::totals(&hosts)))?,
     }
-    stray.inspect(|warning| output::note(format_args!("warning: {warning}")));
+    strays.iter().flatten().for_each(|warning| output::note(format_args!("warning: {warning}")));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -113,6 +114,20 @@ pub fn stray_cordons(config: &Config, cordons: &[Cordon]) -> Option<String> {
         sanitize(&format!(
             "these hosts are cordoned, but not in the host list; if one has a new id, cordon that, and then uncordon \
              the old one: {}",
+            stray.join(", ")
+        ))
+    })
+}
+
+/// Until its BMC has been read, such a host shows as `Free` under its new id.
+fn stray_records(config: &Config, records: &[HostRecord]) -> Option<String> {
+    let listed = config.hosts_by_any_id();
+    let dirty = records.iter().filter(|it| it.dirty.is_some() && it.holder.host_class == config.policy.host_class);
+    let stray: Vec<_> = dirty.map(|record| &*record.host).filter(|id| !listed.contains_key(id)).collect();
+    (!stray.is_empty() && config.policy.shard.is_none()).then(|| {
+        sanitize(&format!(
+            "these hosts may hold a tenant's data, but are not in the host list; if one has a new id, put the old one \
+             in its previous_ids: {}",
             stray.join(", ")
         ))
     })

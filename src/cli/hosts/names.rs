@@ -42,6 +42,11 @@ fn not_listed(config: &Config, name: &str) -> String {
 /// It fails if there are none. A misspelt label is refused too, since `rakc!=r9` would match every host.
 pub fn matching(config: &Config, selector: &Selector) -> anyhow::Result<Vec<Arc<Host>>> {
     if let Some(key) = selector::unknown_label(selector, &config.hosts) {
+        if key.starts_with("hostleased.io/") {
+            bail!(
+                "-l takes the labels of the host list, not a lease's hardware keys; `hosts -o csv` lists the hardware"
+            );
+        }
         let hint = suggestion(&key, config.hosts.values().flat_map(|host| host.labels.keys()));
         bail!("no host has the label \"{}\"{}", sanitize(&key), hint.unwrap_or_default());
     }

@@ -113,6 +113,8 @@ fn wait(
 ) -> Option<String> {
     let mut index = fleet::index(config, store, snapshot);
     let named = order.host.as_ref().and_then(|id| index.host(id)).filter(|host| host.state != HostState::Free);
+    // `allocate_selector` binds only the allocator.
+    let named = named.filter(|host| host.state != HostState::Cordoned || host.cordon.is_some());
     let mut wanted = wanted.to_vec();
     for (number, lease) in wanted.iter_mut().enumerate() {
         (lease.meta.uid, lease.meta.created) = (format!("new-{number}"), Timestamp::now());

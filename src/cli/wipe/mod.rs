@@ -120,7 +120,8 @@ impl Site<'_> {
     async fn ask(&self, args: &Args, host: &Host) -> anyhow::Result<(Outcome, Lease)> {
         let summary = self.index.host(&host.id).context("it is not in the host list")?;
         if summary.state == HostState::Maintenance && !args.cancel {
-            bail!("it is in maintenance; when the work is done, run `hostleased uncordon {}`", host.id);
+            let id = summary.cordon.as_ref().map_or(&host.id, |cordon| &cordon.host);
+            bail!("it is in maintenance; when the work is done, run `hostleased uncordon {id}`");
         }
         let request = match () {
             () if args.cancel => Request::Abandon,

@@ -51,8 +51,11 @@ impl<'a> Obstacles<'a> {
             Some(format!("the lease {} holds it; deleting that lease wipes the host", record.holder.key()))
         } else if let Some(lease) = claimants.find(|lease| !is_dirty || !self.only_waits(lease)) {
             Some(format!("the lease {} names it, and may be using it; see `hostleased explain {0}`", lease.key))
+        } else if self.index.host(&host.id)?.status.is_some_and(|status| status.other_machine.is_some()) {
+            Some(format!("its BMC shows another machine than before; see `hostleased hosts {}`", host.id))
         } else {
-            let other = self.index.binding(wipe).alias.or_else(|| self.held_as(host))?;
+            let binding = self.index.binding(wipe);
+            let Some(other) = binding.alias.or_else(|| self.held_as(host)) else { return binding.other_user };
             Some(format!(
                 "it is the same machine as \"{other}\", which is leased or dirty; if it was renamed, put that id in its \
                  previous_ids"

@@ -34,8 +34,11 @@ impl Followed {
         let is_dirty =
             records.iter().any(|record| record.unreadable || record.dirty.is_some() && !is_next_tenants(record));
         let succeeded = job.is_some_and(|job| job.state == JobState::Succeeded);
+        let is_leases = |record: &HostRecord| !record.unreadable && !record.holder.key().is_host_wipe();
         if is_called_off(&self.wipe) && !succeeded {
             Err("the wipe was called off".into())
+        } else if let Some(record) = records.iter().find(|it| job.is_none() && !self.was_dirty && is_leases(it)) {
+            Err(format!("no job of the wipe was seen, and the lease {} has taken the host", record.holder.key()))
         } else if is_dirty {
             Err(format!("the wipe has ended, and the host is not clean; see `hostleased hosts {}`", self.host.id))
         } else if job.is_none() && !self.was_dirty {
@@ -116,11 +119,16 @@ impl Waiting<'_> {
         let Some(followed) = self.pending.get_mut(key) else { return Ok(()) };
         let id = followed.host.id.clone();
         let verdict = match stored.filter(|wipe| wipe.meta.uid == followed.wipe.meta.uid) {
-            Some(wipe) if is_stuck(wipe) => {
-                let is_held = wipe.status.headline().reason == Some(Reason::Held);
-                let option = if is_held { " --approve" } else { "" };
-                Err(format!("{}; to go on, run `hostleased wipe {id}{option}`", headline(wipe)))
-            }
+            Some(wipe) if is_refused(wipe) => Err(headline(wipe)),
+            Some(wipe) if is_stuck(wipe) => Err(match wipe.status.headline().reason {
+                Some(Reason::Held) => {
+                    format!(
+                        "Held: the guard has shut; run `hostleased wipe {id} --approve`, or call it off with --cancel"
+                    )
+                }
+                Some(Reason::UnknownHost) => headline(wipe),
+                _ => format!("{}; to go on, run `hostleased wipe {id}`", headline(wipe)),
+            }),
             Some(wipe) => {
                 if wipe.status.headline() != followed.wipe.status.headline() {
                     output::note(format_args!("{}: {}", sanitize(&id), headline(wipe)));
@@ -140,6 +148,12 @@ impl Waiting<'_> {
         self.verdicts.insert(id, verdict);
         Ok(())
     }
+}
+
+/// Whether the daemon has called it off, and says why.
+fn is_refused(wipe: &Lease) -> bool {
+    let has_obstacle = matches!(wipe.status.headline().reason, Some(Reason::HostConflict | Reason::RecordUnreadable));
+    has_obstacle && wipe.request().is_none() && is_called_off(wipe)
 }
 
 fn is_stuck(wipe: &Lease) -> bool {

@@ -121,6 +121,10 @@ impl Aliases {
         }
     }
 
+    pub fn sighting(&self, id: &str) -> Option<&Identity> {
+        self.sightings.get(id).map(|sighting| &sighting.identity)
+    }
+
     /// If the host has shown another's machine, that stays known after its own record is gone.
     pub fn remember_duplicate(&mut self, id: &str) {
         if let Some(other) = self.seen_first_as(id).cloned() {

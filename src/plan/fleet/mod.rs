@@ -39,6 +39,10 @@ pub struct HostBinding {
     /// Another id under which the same machine is held, or is dirty.
     pub alias: Option<String>,
     pub withdrawal: Option<Withdrawal>,
+    /// The host's own wipe has been asked for, and has not ended. False for that wipe.
+    pub awaits_wipe: bool,
+    /// For a host's own wipe: who else has the machine, as a clause.
+    pub other_user: Option<String>,
     pub host_status: Option<Arc<HostStatus>>,
     /// What to tell a lease that may not take the host, because its namespace would pass a quota.
     pub quota_exceeded: Option<String>,

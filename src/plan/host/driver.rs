@@ -95,7 +95,8 @@ impl HostDriver {
             }
             HostObservation::Walked(request, _) if !self.memory.walks.is_current(request) => {}
             HostObservation::Walked(_, Ok(inventory))
-                if check_identity(&cx.host.entry, &inventory.reading.identity).is_ok() =>
+                if check_identity(&cx.host.entry, &inventory.reading.identity).is_ok()
+                    && !cx.stored().is_of_another(&inventory.reading.identity) =>
             {
                 self.memory.walks.note(cx, *inventory);
             }

@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     config::Policy,
-    host::{HostStatus, Identity},
+    host::{Health, HostStatus, Identity},
 };
 
 /// Everything outside the [`HostDriver`] that a decision depends on.
@@ -38,7 +38,7 @@ pub struct HostInput<'a> {
     pub policy: &'a Policy,
     /// Whether we can see changes to the store, so that `host` is up to date.
     pub is_watching: bool,
-    /// Whether a host record, under whatever id, is of the machine that shows this.
+    /// Whether a host record, under whatever id, or another entry is of the machine that shows this.
     pub is_recorded: &'a dyn Fn(&Identity) -> bool,
     pub now: Timestamp,
     pub nonce: u64,
@@ -93,6 +93,9 @@ fn decide(cx: &HostInput, memory: &Memory, seen: &Observations, walk: &mut Optio
     memory.readings.schedule(cx, seen, &mut schedule);
     if let Some(inventory) = &cx.policy.inventory {
         memory.walks.report(cx, &mut status);
+        if status.has_critical_part {
+            status.health = Some(Health::Critical);
+        }
         if memory.readings.has_answered(cx, seen) {
             *walk = memory.walks.schedule(cx, inventory, &mut schedule);
         }
@@ -117,6 +120,7 @@ fn decide(cx: &HostInput, memory: &Memory, seen: &Observations, walk: &mut Optio
 /// Without `[inventory]` nothing would bring these up to date. The hardware stays, as the last good reading.
 fn forget_inventory(status: &mut HostStatus) {
     (status.powered_on, status.health, status.awaits_comparison) = (None, None, false);
+    (status.identity, status.other_machine, status.has_critical_part) = (None, None, false);
     status.faults.clear();
     status.parts.append(&mut status.missing);
     status.parts.sort();

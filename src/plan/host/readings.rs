@@ -24,6 +24,8 @@ pub struct Readings {
     pub last_at: Timestamp,
     pub powered_on: Option<bool>,
     health: Damper<Option<Health>>,
+    /// What the last reading showed, if the status is of another machine.
+    other_machine: Option<Box<Identity>>,
     is_failing: Damper<bool>,
     /// Up to 255.
     answers: u8,
@@ -33,7 +35,7 @@ pub struct Readings {
 
 pub fn check_identity(entry: &Host, shown: &Identity) -> Result<(), Fault> {
     let message = "The BMC shows a different machine from the one that the host list gives. Check the cabling and the \
-                   address or, after a repair, put the new serial in the host list.";
+                   address or, after a repair, put the new serial in the host list or run `hostleased check --pin HOST`.";
     let matches = shown.matches_configured(entry.serial.as_deref(), entry.uuid.as_deref());
     matches.then_some(()).ok_or_else(|| Fault::new(Reason::IdentityMismatch, message))
 }
@@ -55,11 +57,14 @@ impl Readings {
     /// Returns whether there is a change of health to find the part for.
     pub fn note_answer(&mut self, cx: &HostInput, reading: &Reading) -> bool {
         let stored = cx.stored();
-        let earlier = if self.answers == 0 { stored.health } else { self.health.value() };
+        let earlier = if self.answers == 0 && !stored.has_critical_part { stored.health } else { self.health.value() };
         self.health.note(reading.health, cx.now, cx.calm_time());
         if reading.power.is_settled() {
             self.powered_on = Some(reading.power == PowerState::On);
         }
+        let shown = Some(&reading.identity).filter(|shown| shown.serial.is_some()).or(stored.other_machine.as_ref());
+        self.other_machine =
+            shown.filter(|shown| stored.is_of_another(shown)).and_then(Identity::to_record).map(Box::new);
         self.answers = self.answers.saturating_add(1);
         self.note(cx, false);
 
@@ -82,6 +87,7 @@ impl Readings {
 
     /// A person has mended the host, so how it flapped before no longer counts.
     pub fn forgive(&mut self) {
+        self.other_machine = None;
         self.health.release();
         self.is_failing.release();
     }
@@ -113,6 +119,7 @@ impl Readings {
         }
         if cx.policy.inventory.is_some() && self.answers > 0 {
             (status.powered_on, status.health) = (self.powered_on.or(status.powered_on), self.health.value());
+            status.other_machine = self.other_machine.as_deref().cloned();
         }
     }
 

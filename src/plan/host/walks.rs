@@ -64,6 +64,11 @@ fn compare(inventory: &Inventory, status: &HostStatus) -> Comparison {
     inventory.compare(status.hardware.as_ref(), &status.parts, &status.gaps)
 }
 
+/// Only a walk can show that such a fault is over.
+fn has_bad_part(status: &HostStatus) -> bool {
+    !status.missing.is_empty() || status.has_critical_part
+}
+
 /// Each host has its own moment in every `period`. So walks are spread out, and a restart needs no record of the last.
 fn next_turn(id: &str, period: Duration, after: Timestamp) -> Timestamp {
     let mut hasher = fnv::FnvHasher::default();
@@ -96,7 +101,7 @@ impl Walks {
 
     /// A BMC learns of parts as its host starts.
     pub fn note_power_on(&mut self, cx: &HostInput) {
-        let is_open = self.was_off || cx.stored().parts.is_empty() || !cx.stored().missing.is_empty();
+        let is_open = self.was_off || cx.stored().parts.is_empty() || has_bad_part(cx.stored());
         if let Some(inventory) = cx.policy.inventory.filter(|_| is_open) {
             self.extra.get_or_insert(later(cx.now, inventory.interval));
         }
@@ -118,7 +123,7 @@ impl Walks {
         self.extra.take_if(|time| *time <= cx.now);
         self.was_off = inventory.reading.power != PowerState::On;
         self.was_incomplete = !self.was_off && !inventory.incomplete.is_empty();
-        let is_open = self.was_incomplete || !cx.stored().missing.is_empty();
+        let is_open = self.was_incomplete || has_bad_part(cx.stored());
         self.repeats = if is_open { self.repeats.saturating_add(1) } else { 0 };
         let faults = std::mem::replace(&mut self.faults, CheckKey::of(&inventory.faults));
         self.rewordings = if faults == self.faults { 0 } else { self.rewordings.saturating_add(1) };
@@ -135,10 +140,21 @@ impl Walks {
         status.missing.dedup();
         parts.extend(unconfirmed);
         parts.sort();
-        (status.hardware, status.parts, status.gaps, status.accepted) = (Some(hardware), parts, gaps, false);
+        (status.hardware, status.parts, status.gaps) = (Some(hardware), parts, gaps);
+        if inventory.reading.identity.serial.is_some() {
+            status.identity = inventory.reading.identity.to_record();
+        }
+
+        // A BMC that cannot see the parts cannot clear them either, but a person can.
+        let was_accepted = std::mem::take(&mut status.accepted);
+        let stays = status.has_critical_part && (self.was_off || self.was_incomplete) && !was_accepted;
+        if status.has_critical_part && !stays {
+            status.health = inventory.reading.health;
+        }
+        status.has_critical_part = inventory.has_critical_part || stays;
 
         // A host that is off may be unable to name the part that it named before.
-        let is_silent = inventory.faults.is_empty() && self.was_off && status.health > Some(Health::Ok);
+        let is_silent = inventory.faults.is_empty() && (stays || self.was_off && status.health > Some(Health::Ok));
         let is_reworded = self.rewordings > REWORDINGS_TOLERATED && inventory.faults.len() == cx.stored().faults.len();
         if !is_silent && !is_reworded {
             status.faults.clone_from(&inventory.faults);
@@ -164,7 +180,7 @@ impl Walks {
             cx.now
         } else {
             let wait = retry::doubled(policy.interval, policy.refresh, self.repeats.saturating_sub(1).into());
-            let repeat = (self.was_incomplete || !stored.missing.is_empty()).then(|| later(self.last_at, wait));
+            let repeat = (self.was_incomplete || has_bad_part(stored)).then(|| later(self.last_at, wait));
             let turn = next_turn(&cx.host.entry.id, policy.refresh, self.last_at);
             self.extra.into_iter().chain(repeat).fold(turn, Timestamp::min)
         };

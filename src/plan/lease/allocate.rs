@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     fault::Reason,
+    host::{Health, Reading},
     lease::{Edit, Phase},
     plan::{
         decision::{Input, Write},
@@ -72,6 +73,9 @@ fn check_host(cx: &Input, draft: &mut Draft) -> Flow {
             return claiming(draft, CLAIMING);
         }
         Some(Check { result: Err(failures), .. }) => (failures.fault.message.as_str(), failures.again_at),
+        Some(Check { result: Ok(reading), at, .. }) if makes_faulty(cx, reading) => {
+            ("Its health is Critical, or it is another machine than before.", later(*at, cx.policy.retry.max))
+        }
         Some(Check { result: Ok(reading), at, .. }) => {
             if reading.identity.matches_configured(entry.serial.as_deref(), entry.uuid.as_deref()) {
                 return Continue(());
@@ -86,12 +90,18 @@ fn check_host(cx: &Input, draft: &mut Draft) -> Flow {
     claiming(draft, &format!("The chosen host has failed its check, so another is being sought. {problem}"))
 }
 
+/// Only with `[inventory]` does the host's status take it in, and later show that the host has recovered.
+fn makes_faulty(cx: &Input, reading: &Reading) -> bool {
+    let is_another = cx.binding.host_status.as_ref().is_some_and(|status| status.is_of_another(&reading.identity));
+    cx.policy.inventory.is_some() && (reading.health == Some(Health::Critical) || is_another)
+}
+
 pub fn assign(cx: &Input, draft: &mut Draft) -> End {
     write_host(cx, draft, cx.binding.host_id.clone())
 }
 
-/// Takes the host that we chose out of the spec again, if its BMC fails before the first preflight has passed. The
-/// lease is then back at the check of that host.
+/// Takes the host that we chose out of the spec again, if its BMC fails before the first preflight has passed, or it
+/// is withdrawn before the lease has our finalizer. The lease is then back at the check of that host.
 pub fn leave_failed_host(cx: &Input, draft: &mut Draft) -> Flow {
     let is_untried = draft.claim.checked_entry.is_empty() && draft.jobs.latest().is_none() && !cx.holds_dirty_host();
     if !(cx.policy.allocate && draft.claim.self_allocated && is_untried) || cx.lease.is_deleted() {
@@ -101,7 +111,8 @@ pub fn leave_failed_host(cx: &Input, draft: &mut Draft) -> Flow {
     draft.claim.self_allocated = draft.claim.host == cx.binding.host_id;
     let failures = cx.seen.bmc.as_ref().and_then(|check| check.result.as_ref().err());
     // One lost reply must not make the spec go back and forth.
-    let has_failed = failures.is_some_and(|failures| failures.count > 1 || !failures.fault.is_transient());
+    let has_failed = failures.is_some_and(|failures| failures.count > 1 || !failures.fault.is_transient())
+        || claim::must_hand_back(cx, draft);
     if draft.claim.self_allocated && has_failed { write_host(cx, draft, String::new()) } else { Continue(()) }
 }
 

@@ -133,7 +133,7 @@ fn check_identity(cx: &Input, draft: &mut Draft, reading: &Reading) -> Flow {
 fn mismatch(source: &str) -> State {
     let message = format!(
         "The BMC shows a different machine from the one that {source}, so it is not touched. An operator must check the \
-         cabling and the address or, after a repair, put the new serial in the host list."
+         cabling and the address or, after a repair, put the new serial in the host list or pin it."
     );
     State::stalled(Reason::IdentityMismatch, message)
 }

@@ -65,6 +65,9 @@ impl UnknownHistory {
 pub fn step(cx: &Input, draft: &mut Draft) -> Flow {
     let spec = &cx.lease.spec;
     draft.claim.wrong_machine |= cx.binding.alias.is_some() && cx.record().is_some();
+    if let Some(record) = cx.record().filter(|_| must_hand_back(cx, draft)) {
+        return write_only(cx, Write::DeleteRecord(record.clone()), &mut draft.schedule);
+    }
     let newcomer = draft.is_newcomer(cx);
     // Naming another host is no way to keep this one past its deadline.
     let stands = |state: &State| !(draft.expiry.expired && state.reason == Reason::HostChanged);
@@ -93,6 +96,12 @@ pub fn step(cx: &Input, draft: &mut Draft) -> Flow {
     Continue(())
 }
 
+/// Whether a new lease has begun to claim a host that turns out to be withdrawn, or to await its wipe.
+pub fn must_hand_back(cx: &Input, draft: &Draft) -> bool {
+    let is_unused = draft.claim.known_from_birth && !cx.lease.has_finalizer() && !cx.holds_dirty_host();
+    is_unused && (cx.binding.withdrawal.is_some() || cx.binding.awaits_wipe)
+}
+
 /// Why the lease cannot have the host that it names.
 pub fn obstacle(cx: &Input, newcomer: bool) -> Option<State> {
     let (binding, host) = (cx.binding, sanitize(&cx.binding.host_id));
@@ -105,6 +114,9 @@ pub fn obstacle(cx: &Input, newcomer: bool) -> Option<State> {
         Some(withdrawal::unavailable(cx))
     } else if let Some(state) = unreadable_record(cx).or_else(|| alias_conflict(cx)) {
         Some(state)
+    } else if newcomer && binding.awaits_wipe {
+        let message = format!("An operator is having the host \"{host}\" wiped. The lease goes ahead after that.");
+        Some(State::failed(Reason::HostConflict, message).in_phase(Phase::Progressing))
     } else if binding.claim == Claim::HeldByOther {
         let message = format!("Another lease holds the host \"{host}\". This one goes ahead when that one is gone.");
         Some(State::failed(Reason::HostConflict, message).in_phase(Phase::Progressing))

@@ -10,23 +10,29 @@ use super::{
     preflight,
 };
 use crate::{
+    activity::{Activity, ActivityKind, Cause},
     fault::Reason,
     lease::{Holder, HostRecord},
     plan::{
-        decision::Input,
+        decision::{Fact, Input},
         fleet::Claim,
         observations::{Check, CheckKey},
         schedule::{Schedule, later},
     },
 };
 
-/// Marks the host dirty in the wipe's name, or calls the wipe off.
+/// Marks the host dirty in the wipe's name, even during maintenance. Until then, no new lease takes the host.
 pub fn take_host(cx: &Input, draft: &mut Draft) -> Flow {
-    if let Some(obstacle) = claim::obstacle(cx, true) {
-        // Were it to wait, it could erase what a later tenant leaves.
-        draft.requests.abandoned = true;
-        let message = "The wipe is called off, because the host is no longer free to be wiped. See `hostleased hosts`.";
-        return report(State::failed(obstacle.reason, message));
+    if let Some(user) = &cx.binding.other_user {
+        return call_off(draft, Reason::HostConflict, user);
+    } else if cx.binding.claim == Claim::Unreadable {
+        return call_off(draft, Reason::RecordUnreadable, "the host's record cannot be read, so a lease may hold it");
+    } else if cx.binding.entry.is_none() {
+        // It takes no record yet, since the id may turn out to be a new name for a leased machine.
+        let message = "The host is not in the daemon's host list. The wipe waits until the daemon is reloaded with it.";
+        return report(State::stalled(Reason::UnknownHost, message));
+    } else if claim::obstacle(cx, false).is_some() {
+        return report(State::working(Reason::Deprovisioning, "The wipe waits for another claim on the host to end."));
     }
     preflight::check_aap_configured(cx, &mut draft.findings)?;
     if let Claim::Orphaned(record) = &cx.binding.claim {
@@ -36,6 +42,13 @@ pub fn take_host(cx: &Input, draft: &mut Draft) -> Flow {
     let record = claim::record_for_us(cx);
     let dirty = Some(cx.lease.spec.template_id.clone()).filter(|id| !id.is_empty()).or(record.dirty.clone());
     claim::ensure_record(cx, HostRecord { dirty: dirty.or(Some(String::new())), ..record }, &mut draft.schedule)
+}
+
+/// Were it to wait, it could erase what a later tenant leaves.
+fn call_off(draft: &mut Draft, reason: Reason, why: &str) -> Flow {
+    draft.requests.abandoned = true;
+    draft.news.push(Fact::Activity(Activity::new(ActivityKind::WipeCalledOff, Cause::Operator)));
+    report(State::failed(reason, format!("The wipe is called off, because {why}.")))
 }
 
 /// An installation that ended after the wipe would leave data on a host that is marked clean.

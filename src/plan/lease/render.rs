@@ -138,7 +138,8 @@ impl StatusWriter<'_> {
     }
 
     fn set_health(&mut self, findings: &Findings) {
-        match findings.health {
+        let has_critical_part = self.cx.binding.host_status.as_ref().is_some_and(|status| status.has_critical_part);
+        match findings.health.map(|health| health.max(has_critical_part.then_some(Health::Critical))) {
             _ if self.cx.policy.inventory.is_none() || findings.moved => self.remove(Type::HostHealthy),
             None => {}
             Some(None) => self.set(Type::HostHealthy, Truth::Unknown, "NotReported", ""),

@@ -114,18 +114,85 @@ fn a_hosts_own_wipe_waits_for_the_job_of_a_lease_that_is_gone() {
 }
 
 #[test]
-fn a_hosts_own_wipe_is_called_off_for_a_host_that_is_not_free() {
-    let obstacles: [fn(&mut Rig); 4] = [
-        |rig| _ = rig.withdraw(Some(Maintenance)),
-        |rig| rig.hosts.clear(),
-        |rig| _ = rig.records.insert("h1".into(), HostRecord { unreadable: true, ..record("h1", &host_wipe(), None) }),
-        |rig| rig.others.push(Rig::inherited().lease),
+fn a_hosts_own_wipe_is_called_off_for_a_host_that_a_lease_may_be_using() {
+    let obstacles: [(fn(&mut Rig), &str); 3] = [
+        (
+            |rig| {
+                _ = rig.records.insert("h1".into(), HostRecord { unreadable: true, ..record("h1", &host_wipe(), None) })
+            },
+            "record cannot be read",
+        ),
+        (|rig| rig.others.push(Rig::inherited().lease), "lab/a names the host, and may be using it"),
+        (
+            |rig| {
+                let tenant = Rig::ready();
+                (rig.records, rig.others) = (tenant.records, vec![tenant.lease]);
+            },
+            "lab/a has taken the host",
+        ),
     ];
-    for obstacle in obstacles {
+    for (obstacle, why) in obstacles {
         let mut rig = Rig::of(host_wipe());
         obstacle(&mut rig);
+        let records = rig.records.clone();
         rig.expect("Deleting P Releasing", &[]);
-        assert!(rig.lease.is_released() && rig.dirty("h1").is_none());
+        assert!(
+            rig.lease.is_released() && rig.records == records && format!("{:?}", rig.writes).contains(why),
+            "{why}"
+        );
+        assert_eq!(rig.history, ["wipe-called-off operator"]);
+    }
+}
+
+#[test]
+fn a_hosts_own_wipe_waits_out_maintenance_a_late_reload_and_a_claim_that_has_only_begun() {
+    let mut rig = Rig::of(host_wipe());
+    rig.withdraw(Some(Maintenance)).expect("Deleting HostMaintenance", &[]);
+    assert_eq!(rig.dirty("h1"), Some("linux"));
+    rig.crash().withdraw(None).expect("Deleting P Deprovisioning", &["deprovision"]);
+
+    let mut rig = Rig::of(host_wipe());
+    let hosts = std::mem::take(&mut rig.hosts);
+    rig.expect("Deleting D S UnknownHost", &[]).crash().hosts = hosts;
+    rig.expect("Deleting P Deprovisioning", &["deprovision"]);
+
+    let (mut rig, new) = (Rig::of(host_wipe()), lease("a", json!({})));
+    rig.records.insert("h1".into(), record("h1", &new, None));
+    rig.others.push(new);
+    rig.expect("Deleting P Deprovisioning", &[]).records.clear();
+    rig.expect("Deleting P Deprovisioning", &["deprovision"]);
+}
+
+#[test]
+fn a_new_lease_hands_back_a_host_that_turns_out_to_be_withdrawn_or_to_await_a_wipe() {
+    let obstacles: [(fn(&mut Rig), &str); 3] = [
+        (|rig| _ = rig.withdraw(Some(Cordoned)), "Progressing D HostUnavailable"),
+        (|rig| _ = rig.withdraw(Some(Maintenance)), "Progressing D HostUnavailable"),
+        (|rig| rig.others.push(host_wipe()), "Progressing D HostConflict"),
+    ];
+    for (obstacle, state) in obstacles {
+        let mut rig = Rig::new(json!({}));
+        while rig.records.is_empty() {
+            assert!(rig.step().is_none());
+        }
+        obstacle(&mut rig);
+        assert!(rig.expect(state, &[]).records.is_empty() && !rig.lease.has_finalizer());
+    }
+}
+
+#[test]
+fn an_allocating_lease_does_not_take_a_host_that_it_finds_critical() {
+    for has_inventory in [true, false] {
+        let mut rig = Rig::new(unplaced());
+        (rig.policy.allocate, rig.policy.inventory) = (true, has_inventory.then(InventoryPolicy::default));
+        rig.bmc = |reading| {
+            let is_h1 = reading.identity.serial.as_deref() == Some("SN-h1");
+            Some(Ok(Reading { health: is_h1.then_some(Health::Critical), ..reading }))
+        };
+        rig.run();
+        rig.statuses.extend(has_inventory.then(|| HostStatus { health: Some(Health::Critical), ..status() }));
+        rig.expect("Progressing P Provisioning", &["provision"]);
+        assert_eq!(rig.lease.spec.host_id, if has_inventory { "h2" } else { "h1" });
     }
 }
 

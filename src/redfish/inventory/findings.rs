@@ -17,6 +17,7 @@ const MAX_FAULTS: usize = 16;
 pub struct Findings {
     pub hardware: Hardware,
     pub incomplete: Vec<PartKind>,
+    pub has_critical_part: bool,
     /// What the gaps that are found from now on are marked with.
     pub is_in_fallback: bool,
     parts: Vec<Part>,
@@ -87,7 +88,7 @@ impl Findings {
 
     /// Everything is sorted, since firmware lists members in any order and equal readings have to be equal.
     pub fn into_inventory(self, reading: Reading) -> Inventory {
-        let Self { mut hardware, mut incomplete, mut parts, mut gaps, mut faults, .. } = self;
+        let Self { mut hardware, mut incomplete, mut parts, mut gaps, mut faults, has_critical_part, .. } = self;
         incomplete
             .extend(PartKind::ALL.iter().filter(|kind| gaps.iter().filter(|g| g.kind == **kind).count() > MAX_GAPS));
         incomplete.sort();
@@ -106,6 +107,6 @@ impl Findings {
         let more = faults.len().saturating_sub(MAX_FAULTS);
         let mut faults: Vec<_> = faults.into_iter().take(MAX_FAULTS).map(|(_, text)| text).collect();
         faults.extend((more > 0).then(|| format!("{more} more parts are failing")));
-        Inventory { reading, hardware, parts, incomplete, gaps, faults }
+        Inventory { reading, hardware, parts, incomplete, gaps, faults, has_critical_part }
     }
 }

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     config::Host,
     fault::Fault,
-    host::{Inventory, PartKind, PowerState},
+    host::{Health, Inventory, PartKind, PowerState},
 };
 
 /// Fails only if the BMC itself does. Any other trouble costs the parts behind it.
@@ -48,6 +48,8 @@ async fn read_all(endpoint: &Endpoint, host: &Host) -> Result<Inventory, Fault> 
     nics::read(&mut walk, &system).await;
     disks::read(&mut walk, &system).await;
     gpus::read_others(&mut walk, &root, &system).await;
+    // `Health` leaves the parts out. A rollup has them in, as the firmware weighs them.
+    walk.found.has_critical_part = walk.found.explains(Health::Critical) && system.status().rollup().is_none();
     causes::read(&mut walk, &system, before.health).await;
     if let Some(fault) = walk.failure {
         return Err(fault);

@@ -3,7 +3,8 @@
 use super::{gpus, total, walk::Walk};
 use crate::{host::PartKind, redfish::schema::Resource};
 
-const MAX_COUNT: u64 = 1 << 16;
+/// Below 65,535, which SMBIOS gives for a count that it does not know.
+const MAX_COUNT: u64 = 1 << 15;
 
 pub async fn read(walk: &mut Walk<'_>, system: &Resource) {
     let (mut sockets, mut cores, mut threads, mut models) = (0, 0, 0, Vec::new());

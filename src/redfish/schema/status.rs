@@ -20,9 +20,12 @@ impl Status {
         health_named(self.health.get()?)
     }
 
+    pub fn rollup(&self) -> Option<Health> {
+        [&self.health_rollup, &self.misspelt_rollup].into_iter().filter_map(|text| health_named(text.get()?)).max()
+    }
+
     pub fn worst(&self) -> Option<Health> {
-        let all = [&self.health, &self.health_rollup, &self.misspelt_rollup];
-        all.into_iter().filter_map(|text| health_named(text.get()?)).max()
+        self.own().max(self.rollup())
     }
 }
 

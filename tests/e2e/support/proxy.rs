@@ -10,7 +10,7 @@ use std::{
 };
 
 use axum::body::Body;
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, StreamExt, future::BoxFuture};
 use http::{Method, Request, Response, header};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
@@ -38,6 +38,7 @@ struct Shared {
     upstream: String,
     http: reqwest::Client,
     down: watch::Sender<bool>,
+    holding: watch::Sender<bool>,
     hook: Mutex<Option<Hook>>,
     refusal: Mutex<Option<(&'static str, u16)>>,
     refused: AtomicUsize,
@@ -52,6 +53,7 @@ impl Proxy {
             upstream: cluster.url.clone(),
             http: cluster.client(),
             down: watch::Sender::new(false),
+            holding: watch::Sender::new(false),
             hook: Mutex::default(),
             refusal: Mutex::default(),
             refused: AtomicUsize::new(0),
@@ -64,6 +66,11 @@ impl Proxy {
     /// While down, it drops every connection, old or new.
     pub fn set_down(&self, down: bool) {
         self.shared.down.send_replace(down);
+    }
+
+    /// While it holds them, the watches of ConfigMaps bring no news.
+    pub fn hold_configmap_watches(&self, holding: bool) {
+        self.shared.holding.send_replace(holding);
     }
 
     /// Answers each new request whose URL has these words with this status code, and asks for an hour's wait.
@@ -137,13 +144,22 @@ impl Shared {
             self.writes.lock().unwrap().push(format!("{} {path}", head.method));
             self.pass(Moment::Before, &name).await?;
         }
+        let may_hold = path.ends_with("/configmaps") && head.uri.query().is_some_and(|it| it.contains("watch=true"));
         head.headers.remove(header::HOST);
         let request = self.http.request(head.method, format!("{}{}", self.upstream, head.uri));
         let reply = request.headers(head.headers).body(body).send().await?;
         if is_write {
             self.pass(Moment::After, &name).await?;
         }
-        Ok(Response::builder().status(reply.status()).body(Body::from_stream(reply.bytes_stream()))?)
+        let (status, holding) = (reply.status(), self.holding.subscribe());
+        let chunks = reply.bytes_stream().then(move |chunk| {
+            let mut holding = holding.clone();
+            async move {
+                drop(holding.wait_for(|holding| !(*holding && may_hold)).await);
+                chunk
+            }
+        });
+        Ok(Response::builder().status(status).body(Body::from_stream(chunks))?)
     }
 
     async fn pass(&self, moment: Moment, name: &str) -> Result<(), &'static str> {

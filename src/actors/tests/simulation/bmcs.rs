@@ -145,6 +145,7 @@ impl Bmcs for Link {
                 parts: dimms.iter().map(|slot| host::Part { kind: PartKind::Dimm, id: (*slot).into() }).collect(),
                 incomplete: Vec::new(),
                 gaps: Vec::new(),
+                has_critical_part: false,
                 faults: machine.critical.then(|| "Fan 1 has failed".into()).into_iter().collect(),
             }
         });

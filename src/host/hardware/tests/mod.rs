@@ -6,7 +6,15 @@ fn dimms(ids: &[&str]) -> Inventory {
     let reading = Reading { power: PowerState::On, identity: Identity::default(), graceful: true, health: None };
     let memory_gib = (!ids.is_empty()).then_some(32 * ids.len() as u32);
     let (hardware, parts) = (Hardware { memory_gib, ..Hardware::default() }, parts(PartKind::Dimm, ids));
-    Inventory { reading, hardware, parts, incomplete: Vec::new(), gaps: Vec::new(), faults: Vec::new() }
+    Inventory {
+        reading,
+        hardware,
+        parts,
+        incomplete: Vec::new(),
+        gaps: Vec::new(),
+        faults: Vec::new(),
+        has_critical_part: false,
+    }
 }
 
 fn parts(kind: PartKind, ids: &[&str]) -> Vec<Part> {

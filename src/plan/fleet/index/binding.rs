@@ -38,6 +38,8 @@ impl FleetIndex {
             blanked: !allocating && self.blanked_holding(lease).is_some(),
             alias: self.alias(host_id).cloned(),
             withdrawal: self.cordon_of(host_id).map(|cordon| cordon.withdrawal()),
+            awaits_wipe: !lease.is_host_wipe() && self.awaits_wipe(host_id),
+            other_user: lease.is_host_wipe().then(|| self.user_besides(lease, host_id)).flatten(),
             host_status: self.status_of(host_id).cloned(),
             quota_exceeded: refusal.filter(|_| !allocating).map(|refusal| refusal.message.clone()),
             wait: self.allocator.wait(&lease.key),

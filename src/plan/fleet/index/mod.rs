@@ -7,6 +7,8 @@ mod claimants;
 mod review;
 mod states;
 mod tombstones;
+mod twins;
+mod wipes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,7 +16,7 @@ use std::{
     sync::Arc,
 };
 
-use self::{charges::Refusals, claimants::Claimant, tombstones::Tombstones};
+use self::{charges::Refusals, claimants::Claimant, tombstones::Tombstones, twins::Twins};
 use super::{aliases::Aliases, allocator::Allocator};
 use crate::{
     config::{HostList, Policy},
@@ -52,6 +54,7 @@ pub struct FleetIndex {
     /// See [`Self::orphaned_records`].
     orphaned_records: BTreeSet<String>,
     aliases: Aliases,
+    twins: Twins,
     allocator: Allocator,
     refusals: Refusals,
 
@@ -79,7 +82,9 @@ impl FleetIndex {
         self.allocator.reconfigure(&self.policy, &self.hosts);
         self.aliases.reconfigure(self.hosts.clone());
         self.unlisted = self.records.keys().filter(|host| self.aliases.entry(host).is_none()).cloned().collect();
-        for host in self.hosts.keys().chain(self.records.keys()).cloned().collect::<Vec<_>>() {
+        self.twins = Twins::default();
+        for host in self.hosts.keys().chain(self.records.keys()).chain(self.cordons.keys()).cloned().collect::<Vec<_>>()
+        {
             self.review_host(&host);
         }
         self.review_all = true;
@@ -190,6 +195,8 @@ impl FleetIndex {
         if on_trial {
             // The lease gives the host up, and must not be offered it again.
             self.aliases.remember_duplicate(host);
+            self.review_twins(host);
+            self.remember_tried_twin(host, identity);
         }
         earlier.iter().for_each(|host| self.review_one_host(host));
         self.review_host(host);

@@ -53,6 +53,9 @@ impl FleetIndex {
         self.set_claimant(key, lease.as_ref().and_then(|lease| self.claimant(lease)));
         let applicant = lease.and_then(|lease| self.applicant(&lease));
         self.allocator.set_lease(key, applicant);
+        if key.is_host_wipe() {
+            self.review_host(&key.name);
+        }
     }
 
     pub(super) fn review_holdings(&mut self, uid: &str) {
@@ -62,6 +65,7 @@ impl FleetIndex {
     }
 
     pub(super) fn review_host(&mut self, host: &str) {
+        self.review_twins(host);
         self.review_one_host(host);
         self.aliases.dependents(host).iter().for_each(|host| self.review_one_host(host));
     }

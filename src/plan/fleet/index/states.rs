@@ -26,6 +26,8 @@ enum Cause<'a> {
     Cordon,
     NotSelected,
     Fault,
+    /// The machine's first entry has this id.
+    ListedTwice(&'a str),
     /// A tenant may have left it with a part missing. It is the last, since it passes by itself.
     Uncompared,
 }
@@ -37,8 +39,12 @@ impl Cause<'_> {
             Self::Held(_) | Self::Named(_) | Self::Returning => HostState::Leased,
             Self::Wiping(_) | Self::Unreadable | Self::LeftDirty(..) | Self::Uncompared => HostState::Dirty,
             Self::Cordon | Self::NotSelected => HostState::Cordoned,
-            Self::Fault => HostState::Faulty,
+            Self::Fault | Self::ListedTwice(_) => HostState::Faulty,
         }
+    }
+
+    fn is_use(&self) -> bool {
+        matches!(self, Self::Held(_) | Self::Named(_) | Self::Wiping(_))
     }
 
     /// The dashboard shows it, so it leaves out the operator's note.
@@ -57,6 +63,9 @@ impl Cause<'_> {
             Self::Cordon => "An operator has cordoned it".to_owned(),
             Self::NotSelected => "It does not match allocate_selector".to_owned(),
             Self::Uncompared => "Its parts are being compared with those that it had before its last lease".to_owned(),
+            Self::ListedTwice(first) => {
+                format!("It shows the same machine as {first}, and only one entry may have that")
+            }
             Self::Fault => {
                 let problems = status.map(HostStatus::problems).unwrap_or_default();
                 if problems.is_empty() { "Its health is Critical".to_owned() } else { problems.join("; ") }
@@ -95,7 +104,8 @@ impl FleetIndex {
         let passes = |cause: &Cause| match cause {
             Cause::Held(_) | Cause::Named(_) | Cause::Returning | Cause::Wiping(_) | Cause::Uncompared => true,
             Cause::LeftDirty(..) => is_wiping,
-            Cause::Maintenance | Cause::Unreadable | Cause::Cordon | Cause::NotSelected | Cause::Fault => false,
+            Cause::Maintenance | Cause::Unreadable | Cause::Cordon | Cause::NotSelected => false,
+            Cause::Fault | Cause::ListedTwice(_) => false,
         };
         let state = causes.first().map_or(HostState::Free, |(cause, _)| cause.state());
         Availability { state, returns: state != HostState::Free && causes.iter().all(|(cause, _)| passes(cause)) }
@@ -106,10 +116,10 @@ impl FleetIndex {
         self.causes(entry).iter().all(|(cause, _)| cause.state() == HostState::Leased || *cause == Cause::Uncompared)
     }
 
-    /// The strongest under any id.
+    /// The strongest under any id, and of equals the host's own.
     pub(super) fn cordon_of(&self, id: &str) -> Option<&Arc<Cordon>> {
-        let others = self.aliases.other_ids(id).filter_map(|other| self.cordons.get(other));
-        others.chain(self.cordons.get(id)).max_by_key(|cordon| cordon.withdrawal())
+        let cordons = self.machine_ids(id).into_iter().rev().filter_map(|id| self.cordons.get(id));
+        cordons.max_by_key(|cordon| cordon.withdrawal())
     }
 
     /// The one under the present id, or else under a previous one.
@@ -120,14 +130,19 @@ impl FleetIndex {
     /// Every cause that applies, sorted, each with the id under which it was found.
     fn causes<'a>(&'a self, entry: &'a Host) -> Vec<(Cause<'a>, &'a str)> {
         let mut causes = Vec::new();
-        for id in [&entry.id].into_iter().chain(self.aliases.other_ids(&entry.id)).map(String::as_str) {
+        for id in self.machine_ids(&entry.id) {
             let cordon = self.cordons.get(id).map(|it| if it.maintenance { Cause::Maintenance } else { Cause::Cordon });
             let record = self.records.get(id).map(|record| self.cause_in(record));
             let named = self.claimants_of(id).find(|claimant| !claimant.key.is_host_wipe());
-            let wipe = Some(LeaseKey::of_wipe(id)).filter(|key| self.lease(key).is_some_and(|it| !it.is_released()));
-            let found = [cordon, record, named.map(|it| Cause::Named(it.key.clone())), wipe.map(Cause::Wiping)];
+            let wipe = self.wipe_under(id).map(Cause::Wiping);
+            let mut found = [cordon, record, named.map(|it| Cause::Named(it.key.clone())), wipe];
+            // An entry shows its own lease or wipe, and not that of another entry for the machine.
+            if self.hosts.contains_key(id) && id != entry.id && causes.iter().any(|(cause, _)| Cause::is_use(cause)) {
+                found.iter_mut().for_each(|cause| _ = cause.take_if(|cause| cause.is_use()));
+            }
             causes.extend(found.into_iter().flatten().map(|cause| (cause, id)));
         }
+        causes.extend(self.first_listed_as(&entry.id).map(|first| (Cause::ListedTwice(first), entry.id.as_str())));
         if self.policy.allocate_selector.as_ref().is_some_and(|selector| !entry.matches(selector)) {
             causes.push((Cause::NotSelected, &entry.id));
         }

@@ -6,3 +6,4 @@ mod matching;
 mod quotas;
 mod site;
 mod states;
+mod twins;

@@ -105,3 +105,13 @@ fn a_host_under_its_own_wipe_is_dirty_whichever_namespaces_are_watched() {
     fleet.remove_lease(&wipe.key, &wipe.meta.uid);
     assert_eq!(fleet.orphaned_records().count(), 1);
 }
+
+#[test]
+fn a_lease_whose_host_is_withdrawn_before_it_has_the_finalizer_gets_another() {
+    for maintenance in [false, true] {
+        let mut site = Site::new(plain(2));
+        site.add("a", json!({})).step_until("a", |site| site.leases[&key("a")].spec.host_id == "h1");
+        site.cordon("h1", maintenance).expect("a=h2");
+        assert!(!site.records.contains_key("h1"));
+    }
+}

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::rig::{DAY, HOUR, MINUTE, Rig, SECOND, silence};
-use crate::host::{HostState, PartKind, PowerState};
+use crate::host::{Health, HostState, PartKind, PowerState};
 
 fn memory(rig: &Rig) -> Option<u32> {
     rig.stored().hardware.as_ref()?.memory_gib
@@ -117,4 +117,40 @@ fn another_machine_s_parts_are_not_taken_for_the_host_s() {
     (rig.entry.serial, rig.machine.serial, rig.machine.dimms) = (Some("SN-1".into()), "SN-2", 1);
     rig.run(HOUR);
     assert!((1..20).contains(&rig.walks) && rig.stored().missing.is_empty() && memory(&rig) == Some(128));
+}
+
+#[test]
+fn a_new_serial_is_a_fault_until_it_is_accepted_or_the_old_one_is_back() {
+    for is_accepted in [true, false] {
+        let mut rig = Rig::inventoried();
+        rig.policy.inventory.as_mut().unwrap().power_off_free = true;
+        (rig.entry.address.origin, rig.machine.serial, rig.machine.dimms) = ("https://typo".into(), "SN-2", 2);
+        rig.run(HOUR);
+        rig.crash();
+        rig.run(DAY);
+        assert!(rig.problems()[0].contains("from SN-1 to SN-2") && rig.resets.is_empty() && rig.writes == 1);
+        assert_eq!((rig.host_state(), memory(&rig)), (HostState::Faulty, Some(128)));
+        if is_accepted {
+            rig.status.as_mut().unwrap().accept_seen_changes();
+        } else {
+            (rig.machine.serial, rig.machine.dimms) = ("SN-1", 4);
+        }
+        rig.run(DAY);
+        assert_eq!((rig.host_state(), memory(&rig)), (HostState::Free, Some(if is_accepted { 64 } else { 128 })));
+    }
+}
+
+#[test]
+fn a_critical_part_that_the_system_s_health_leaves_out_is_a_fault_until_a_running_host_lacks_it() {
+    let mut rig = Rig::inventoried();
+    (rig.machine.has_critical_part, rig.machine.faults) = (true, vec!["DIMM A1 is in a critical state".into()]);
+    rig.run(DAY);
+    rig.crash();
+    (rig.machine.has_critical_part, rig.machine.faults, rig.machine.power) = (false, Vec::new(), PowerState::Off);
+    rig.run(DAY);
+    assert_eq!(rig.problems(), ["DIMM A1 is in a critical state"]);
+    assert_eq!((rig.stored().health, rig.writes), (Some(Health::Critical), 2));
+    rig.machine.power = PowerState::On;
+    rig.run(10 * MINUTE);
+    assert_eq!((rig.host_state(), rig.stored().health, rig.problems()), (HostState::Free, Some(Health::Ok), vec![]));
 }

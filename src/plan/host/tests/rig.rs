@@ -28,6 +28,7 @@ pub struct Machine {
     pub serial: &'static str,
     pub dimms: u32,
     pub faults: Vec<String>,
+    pub has_critical_part: bool,
     pub incomplete: Vec<PartKind>,
     pub failure: Option<Fault>,
     pub ignores: Vec<ResetKind>,
@@ -78,6 +79,7 @@ impl Rig {
             serial: "SN-1",
             dimms: 4,
             faults: Vec::new(),
+            has_critical_part: false,
             incomplete: Vec::new(),
             failure: None,
             ignores: Vec::new(),
@@ -165,6 +167,7 @@ impl Rig {
             incomplete: incomplete.clone(),
             gaps: Vec::new(),
             faults: faults.clone(),
+            has_critical_part: self.machine.has_critical_part,
         }))
     }
 

@@ -134,3 +134,21 @@ async fn bad_health_is_traced_to_a_condition_a_fan_or_a_subsystem() {
     let tree = tree.with(SYSTEM, json!({"Status": {"Conditions": conditions}}));
     assert_eq!(tree.read().await.faults, ["A leak was found"]);
 }
+
+#[tokio::test]
+async fn a_critical_part_counts_where_no_rollup_would_show_it() {
+    for (system, part, counts) in [
+        (json!({"Health": "OK"}), "Critical", true),
+        (json!({"Health": "OK"}), "Warning", false),
+        (json!({"Health": "OK", "HealthRollup": "Warning"}), "Critical", false),
+    ] {
+        let dimms = json!([{"CapacityMiB": 1024, "Status": {"Health": part}}]);
+        assert_eq!(Tree::new(json!({"Status": system})).parts("Memory", dimms).read().await.has_critical_part, counts);
+    }
+}
+
+#[tokio::test]
+async fn the_count_that_means_unknown_is_not_believed() {
+    let tree = Tree::new(json!({})).parts("Processors", json!([{"ProcessorType": "CPU", "TotalCores": 65535}]));
+    assert_eq!(tree.read().await.hardware.cores, None);
+}
