@@ -99,6 +99,10 @@ spec:
         .matches('^[2-9][0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])[Tt ]([01][0-9]|2[0-3]):[0-5][0-9]:[0-6][0-9]([.][0-9]+)?([Zz]|[+-][0-9]{2}(:?[0-9]{2})?)$')
       message: hostleased.io/expires-at must be an RFC 3339 time with a zone, such as 2030-01-31T17:00:00Z
     - expression: >-
+        !('hostleased.io/expires-at' in variables.set) || [variables.after['hostleased.io/expires-at'].trim()].all(t,
+        !t.matches('^....-(02-(29|3)|(0[469]|11)-31)') || t.matches('^..(0[48]|[2468][048]|[13579][26])-02-29'))
+      message: hostleased.io/expires-at must be on a day that exists, such as 2030-01-31T17:00:00Z
+    - expression: >-
         !('hostleased.io/locked' in variables.set) ||
         variables.after['hostleased.io/locked'].trim().lowerAscii() in ['true', 'false']
       message: hostleased.io/locked must be "true" or "false"

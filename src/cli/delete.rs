@@ -11,7 +11,9 @@ use std::{
 use anyhow::{Context, bail, ensure};
 
 use super::{
-    ConfigArg, UsageError, fleet, manifest, names,
+    ConfigArg, UsageError, fleet,
+    manifest::{self, Document},
+    names,
     outcomes::Outcomes,
     output::{self, Format, counted},
     request,
@@ -42,7 +44,7 @@ pub struct Args {
     #[command(flatten)]
     selection: Selection,
     /// The leases in this file, or - for the standard input
-    #[arg(short, long, value_name = "FILE", alias = "filename", group = "leases", conflicts_with = "namespace")]
+    #[arg(short, long, value_name = "FILE", alias = "filename", group = "leases")]
     file: Option<PathBuf>,
     /// Let a selector reach leases in more than one namespace
     #[arg(short = 'A', long, conflicts_with = "namespace")]
@@ -104,8 +106,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 impl Args {
     async fn find(&self, store: &dyn LeaseStore, config: &Config) -> anyhow::Result<Vec<Lease>> {
         if let Some(file) = &self.file {
-            let keys = Vec::from_iter(manifest::load(file, store)?.iter().map(|(key, _)| key.to_string()));
-            return names::find_all(store, &keys).await;
+            let documents = manifest::load(file, store, self.selection.namespace.as_deref())?;
+            let leases = names::find_all(store, &Vec::from_iter(documents.iter().map(|it| it.key.to_string()))).await?;
+            let strangers = documents.iter().zip(&leases).filter_map(|(document, lease)| mismatch(document, lease));
+            selection::require_none(&Vec::from_iter(strangers))?;
+            return Ok(leases);
         }
         let leases = self.selection.find(store, &config.policy).await?;
         // Two teams may each have a group called `web`.
@@ -128,6 +133,20 @@ impl Args {
         let terminal = is_piped_in.then(|| File::open("/dev/tty").ok())??;
         Some(Box::new(BufReader::new(terminal)))
     }
+}
+
+/// An old file may name a lease that has gone, and whose name another has taken.
+fn mismatch(document: &Document, lease: &Lease) -> Option<String> {
+    let (key, host) = (&lease.key, document.manifest["spec"]["externalHostID"].as_str().unwrap_or_default());
+    let difference = if !host.is_empty() && host != lease.spec.host_id {
+        let held = Some(&*lease.spec.host_id).filter(|held| !held.is_empty()).unwrap_or("no host");
+        sanitize(&format!("the file has it on {host}, and it is on {held}"))
+    } else if document.uid.as_ref().is_some_and(|uid| *uid != lease.meta.uid) {
+        "the file has another uid".into()
+    } else {
+        return None;
+    };
+    Some(format!("{key} is not the lease in the file: {difference}; if it is meant, name it in place of -f"))
 }
 
 async fn problems(leases: &[Lease], store: &dyn LeaseStore, config: &Config) -> anyhow::Result<Vec<String>> {

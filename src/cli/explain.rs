@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::{
     ConfigArg, fleet, is_daemon_running, names,
     output::{self, Format, Table, Tone, counted, hanging, span},
+    when,
 };
 use crate::{
     lease::{JobState, Operation, Phase},
@@ -45,7 +46,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let worked_on = Operation::of(&lease.status).ok().flatten().unwrap_or_default().claim.host;
     let records = Vec::from_iter(store.get_record(&worked_on).await.ok().flatten());
     let binding = fleet::index(&config, &*store, Snapshot { records, ..Snapshot::default() }).binding(&lease);
-    let now = Timestamp::now();
+    let now = when::now(&*store);
     let mut report = Report::of(&lease, &config.policy, now);
     report.summary = report.summary.on(config.hosts_by_any_id().remove(&*lease.spec.host_id));
     let mut daemon_running = None;

@@ -1,6 +1,6 @@
 //! `extend`: moves deadlines.
 
-use std::{process::ExitCode, time::Duration};
+use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
 use jiff::Timestamp;
 
@@ -9,18 +9,20 @@ use super::{
     outcomes::Outcomes,
     output::{self, Format, span},
     selection::{self, Selection},
-    when,
+    verdicts, when,
 };
 use crate::{
     config::ExpiryPolicy,
     lease::{Edit, Lease},
+    report::Verdict,
     store,
 };
 
 /// Move the deadlines of leases
 ///
 /// An expired lease comes back as it was, with no job. Nothing is changed unless every lease can be, and no lease is
-/// shortened without --shorten. A selector passes over leases that have nothing to extend.
+/// shortened without --shorten. A selector passes over leases that have nothing to extend. It exits with 1 if
+/// the daemon ignores a new deadline.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -85,7 +87,7 @@ impl Change {
                  keeps the disks, and `hostleased apply --adopt` puts a new lease on them",
             );
         }
-        let wanted = match (when::deadline(lease, policy, now), self.until) {
+        let wanted = match (when::in_force(lease, policy, now), self.until) {
             (Some(current), None) => when::after(current.max(now), self.by.unwrap_or_default()),
             (None, None) => return nothing("it has no deadline, so it never expires; --until TIME gives it one"),
             (Some(current), Some(until)) if until == current => return Ok(current),
@@ -104,18 +106,20 @@ impl Change {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let now = Timestamp::now();
+    let config = args.config.load_without_secrets()?;
+    let store = store::open(&config).await?;
+    let leases = args.selection.find(&*store, &config.policy).await;
+    let now = when::now(&*store);
     if let Some(until) = args.change.until.filter(|until| *until <= now) {
         let good = when::after(now, Duration::from_hours(7 * 24));
         return Err(UsageError(format!("--until: {until} has passed; give a time to come, such as {good}")).into());
     }
-    let config = args.config.load_without_secrets()?;
-    let store = store::open(&config).await?;
+    when::note_minutes(args.change.by);
     let (policy, by_label) = (&config.policy.expiry, args.selection.is_by_label());
     let deadline = |lease: &Lease| args.change.deadline(lease, by_label, policy, now);
 
     let (mut movable, mut problems) = (Vec::new(), Vec::new());
-    for lease in args.selection.find(&*store, &config.policy).await? {
+    for lease in leases? {
         match deadline(&lease) {
             Ok(wanted) => movable.push((lease, wanted)),
             Err(Obstacle::NothingToExtend(why)) if by_label => {
@@ -127,27 +131,39 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     selection::require_none(&problems)?;
     anyhow::ensure!(!movable.is_empty(), "none of the leases can be extended");
 
-    let mut outcomes = Outcomes::new(args.output, args.dry_run);
+    let (mut outcomes, mut moved) = (Outcomes::new(args.output, args.dry_run), Vec::new());
     for (lease, wanted) in movable {
         let edited = match args.dry_run {
             true => Ok(lease.edited(&Edit::SetDeadline(wanted))),
             false => conflict::edit(&*store, &lease, |lease| Ok(Some(Edit::SetDeadline(deadline(lease)?)))).await,
         };
-        let key = &lease.key;
         match edited {
             Ok(edited) => {
                 let end = edited.asked_deadline().and_then(Result::ok).unwrap_or(wanted);
-                let result = match when::deadline(&lease, policy, now) {
-                    Some(before) if before == end => "unchanged",
-                    Some(before) if before < end => "extended",
-                    _ => "shortened",
-                };
-                let ends = if args.dry_run { "would end" } else { "now ends" };
-                let line = format!("{key} {ends} at {end}, in {}", span(now, end));
-                outcomes.add(&edited, result, line).expires_at = Some(end);
+                moved.push((edited, when::in_force(&lease, policy, now), end));
             }
-            Err(error) => outcomes.fail(key, format!("error: cannot extend {key}: {error:#}")),
+            Err(error) => outcomes.fail(&lease.key, format!("error: cannot extend {}: {error:#}", lease.key)),
         }
     }
+
+    let written = moved.iter().filter(|_| !args.dry_run).map(|(lease, ..)| lease.clone());
+    let answers = verdicts::await_all(&*store, written).await;
+    let ignored = answers.iter().filter(|answer| matches!(answer.verdict, Some(Verdict::Ignored(_))));
+    let ignored = BTreeSet::from_iter(ignored.map(|answer| &answer.lease.key));
+    for (lease, before, end) in moved {
+        if ignored.contains(&lease.key) {
+            outcomes.add_failed(&lease.key);
+            continue;
+        }
+        let result = match before {
+            Some(before) if before == end => "unchanged",
+            Some(before) if before < end => "extended",
+            _ => "shortened",
+        };
+        let ends = if args.dry_run { "would end" } else { "now ends" };
+        let line = format!("{} {ends} at {end}, in {}", lease.key, span(now, end));
+        outcomes.add(&lease, result, line).expires_at = Some(end);
+    }
+    outcomes.confirm(&answers);
     outcomes.finish()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     config::Config,
     plan::FleetIndex,
-    store::{LeaseStore, Snapshot},
+    store::{LeaseStore, Snapshot, StoreError, StoreResult},
 };
 
 pub fn index(config: &Config, store: &dyn LeaseStore, snapshot: Snapshot) -> FleetIndex {
@@ -16,4 +16,23 @@ pub fn index(config: &Config, store: &dyn LeaseStore, snapshot: Snapshot) -> Fle
     snapshot.statuses.into_iter().for_each(|status| index.put_status(status));
     index.take_changed();
     index
+}
+
+/// How much of the store a user has been let see.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum View {
+    Whole,
+    /// A tenant may not read the daemon's own objects.
+    LeasesOnly,
+}
+
+/// The whole store, or else the leases alone.
+pub async fn visible<T>(
+    whole: impl Future<Output = StoreResult<T>>,
+    leases: impl Future<Output = StoreResult<T>>,
+) -> StoreResult<(T, View)> {
+    match whole.await {
+        Err(StoreError::Refused(_)) => Ok((leases.await?, View::LeasesOnly)),
+        outcome => Ok((outcome?, View::Whole)),
+    }
 }

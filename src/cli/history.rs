@@ -40,7 +40,7 @@ pub struct Args {
     /// Only this lease: NAME in any namespace, or NAMESPACE/NAME
     #[arg(long, value_name = "NAME", value_parser = lease_name)]
     lease: Option<String>,
-    /// Only the recent past, such as 7d, or from a time on
+    /// Only the recent past, such as 7d, or from a date or a time on
     #[arg(long, value_name = "DURATION", value_parser = since)]
     since: Option<Timestamp>,
     /// The form of the output
@@ -56,7 +56,10 @@ fn lease_name(text: &str) -> Result<String, &'static str> {
 }
 
 fn since(text: &str) -> Result<Timestamp, String> {
-    when::time(text).or_else(|_| Ok(Timestamp::now().checked_sub(when::duration(text)?).unwrap_or(Timestamp::MIN)))
+    let ago = |length| Timestamp::now().checked_sub(length).unwrap_or(Timestamp::MIN);
+    when::time_or_date(text).or_else(|_| when::duration(text).map(ago)).map_err(|problem| {
+        format!("{problem}; or a day that exists, such as 2030-01-31; or a time such as 2030-01-31T17:00:00Z")
+    })
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {

@@ -35,16 +35,32 @@ const SET_BY_THE_STORE: [&str; 8] = [
 ];
 const SET_BY_PEOPLE: [&str; 6] = ["name", "namespace", "labels", "annotations", "finalizers", "ownerReferences"];
 
-/// Every lease of a file, checked and in its namespace. `-` is the standard input.
-pub fn load(path: &Path, store: &dyn LeaseStore) -> Result<Vec<(LeaseKey, Value)>, UsageError> {
+/// One lease of a file.
+pub struct Document {
+    pub key: LeaseKey,
+    pub manifest: Value,
+    /// That of the lease which it is a copy of, if the file says.
+    pub uid: Option<String>,
+}
+
+/// Every lease of a file, checked and in its namespace, which must be `namespace` if one is given. `-` is the standard
+/// input.
+pub fn load(path: &Path, store: &dyn LeaseStore, namespace: Option<&str>) -> Result<Vec<Document>, UsageError> {
     let mistake = |problem: String| UsageError(format!("{}: {problem}", path.display()));
     let (mut keys, mut placed) = (BTreeSet::new(), Vec::new());
-    for (index, mut manifest) in read(path).map_err(mistake)?.into_iter().enumerate() {
+    for (index, document) in read(path).map_err(mistake)?.into_iter().enumerate() {
+        let uid = document["metadata"]["uid"].as_str().map(str::to_owned);
+        let mut manifest = tidy(document).map_err(mistake)?;
+        if namespace.is_some() && manifest["metadata"]["namespace"].is_null() {
+            manifest["metadata"]["namespace"] = json!(namespace);
+        }
         let key = place(store, &mut manifest).map_err(|problem| mistake(format!("lease {}: {problem}", index + 1)))?;
-        if !keys.insert(key.clone()) {
+        if let Some(namespace) = namespace.filter(|namespace| **namespace != *key.namespace) {
+            return Err(mistake(format!("{key} is not in the namespace {namespace}")));
+        } else if !keys.insert(key.clone()) {
             return Err(mistake(format!("{key} is there twice")));
         }
-        placed.push((key, manifest));
+        placed.push(Document { key, manifest, uid });
     }
     Ok(placed)
 }
@@ -96,8 +112,7 @@ fn read(path: &Path) -> Result<Vec<Value>, String> {
     {
         return Err(format!("it holds no lease: {advice}"));
     }
-    let manifests: Vec<_> = documents.into_iter().map(tidy).collect::<Result<_, _>>()?;
-    if manifests.is_empty() { Err("it holds no lease".into()) } else { Ok(manifests) }
+    if documents.is_empty() { Err("it holds no lease".into()) } else { Ok(documents) }
 }
 
 /// It may come from a pipe.

@@ -31,6 +31,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod usage;
+mod verdicts;
 mod wait;
 mod when;
 mod wipe;

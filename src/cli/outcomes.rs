@@ -9,11 +9,12 @@ use serde_json::json;
 use super::{
     apply::Effect,
     output::{self, Format},
+    verdicts::Answer,
     wait::Arrival,
 };
 use crate::{
     lease::{Lease, LeaseKey},
-    report::Summary,
+    report::{Summary, Verdict},
 };
 
 #[derive(Default, Serialize)]
@@ -30,6 +31,8 @@ pub struct Outcome {
     pub effects: Option<Vec<Effect>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wipes: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deadline_confirmed: Option<bool>,
 }
 
 impl Outcome {
@@ -76,8 +79,27 @@ impl Outcomes {
         self.leases.push(Outcome { error: Some(problem), ..Outcome::bare(key, "failed") });
     }
 
+    /// For a lease whose failure [`Self::confirm`] tells of.
+    pub fn add_failed(&mut self, key: &LeaseKey) {
+        self.leases.push(Outcome::bare(key, "failed"));
+    }
+
     pub fn has_failed(&self) -> bool {
         self.leases.iter().any(|outcome| outcome.error.is_some())
+    }
+
+    /// Takes in what the daemon made of the deadlines.
+    pub fn confirm(&mut self, answers: &[Answer]) {
+        let answers: BTreeMap<_, _> = answers.iter().map(|answer| (&answer.lease.key, answer)).collect();
+        for outcome in &mut self.leases {
+            let key = LeaseKey::new(&outcome.namespace, &outcome.name);
+            let Some(Answer { lease, verdict }) = answers.get(&key) else { continue };
+            outcome.deadline_confirmed = Some(*verdict == Some(Verdict::Taken));
+            if let Some(Verdict::Ignored(why)) = verdict {
+                outcome.describe(lease);
+                output::note(outcome.error.insert(format!("error: {key}: {why}")));
+            }
+        }
     }
 
     /// Takes in how `--wait` ended.
@@ -86,7 +108,7 @@ impl Outcomes {
         for outcome in &mut self.leases {
             if let Some(arrival) = arrivals.get(&LeaseKey::new(&outcome.namespace, &outcome.name)) {
                 outcome.describe(&arrival.lease);
-                outcome.error.clone_from(&arrival.problem);
+                outcome.error = outcome.error.take().or_else(|| arrival.problem.clone());
             }
         }
     }

@@ -15,7 +15,7 @@ use crate::{
 
 /// Have the daemon do nothing to leases, not even a deletion
 ///
-/// It sets the annotation hostleased.io/paused. A job that is already running goes on in AAP.
+/// It sets the annotation hostleased.io/paused, which the admission policy keeps to operators. A job that is already running goes on in AAP.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

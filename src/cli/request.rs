@@ -77,7 +77,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     // Named leases need the list only for the warnings, so a user who may not list them goes without.
     let snapshot = store.list().await;
     let mut leases = match &args.names[..] {
-        [] => snapshot.as_ref().map_err(Clone::clone)?.leases.clone(),
+        [] if let Ok(snapshot) = &snapshot => snapshot.leases.clone(),
+        [] => store.list_leases(&[]).await?.leases,
         names => names::find_all(&*store, names).await?,
     };
     let is_listed = snapshot.is_ok();

@@ -3,8 +3,8 @@
 use anyhow::bail;
 use kube::core::{Selector, SelectorExt};
 
-use super::{UsageError, names, output, selector};
-use crate::{config::Policy, lease::Lease, store::LeaseStore, text::sanitize};
+use super::{names, output, selector};
+use crate::{config::Policy, lease::Lease, store::LeaseStore};
 
 // For `#[command(flatten)]`, in a command that has a required group `leases`.
 #[derive(clap::Args)]
@@ -28,23 +28,12 @@ impl Selection {
     /// At least one lease, each once. A selector passes over other host classes, and the wipes of hosts.
     pub async fn find(&self, store: &dyn LeaseStore, policy: &Policy) -> anyhow::Result<Vec<Lease>> {
         let mut leases = match &self.selector {
-            None => names::find_all(store, &self.qualified_names()?).await?,
+            None => names::find_within(store, &self.names, self.namespace.as_deref()).await?,
             Some(selector) => self.matching(selector, store, policy).await?,
         };
         leases.sort_by(|a, b| a.key.cmp(&b.key));
         leases.dedup_by(|a, b| a.key == b.key);
         Ok(leases)
-    }
-
-    fn qualified_names(&self) -> Result<Vec<String>, UsageError> {
-        let qualified = |name: &String| match (&self.namespace, name.split_once('/')) {
-            (Some(namespace), None) => Ok(format!("{namespace}/{name}")),
-            (Some(namespace), Some((other, _))) if other != namespace => {
-                Err(UsageError(format!("{} is not in the namespace {namespace}", sanitize(name))))
-            }
-            _ => Ok(name.clone()),
-        };
-        self.names.iter().map(qualified).collect()
     }
 
     async fn matching(
@@ -59,8 +48,8 @@ impl Selection {
                 && self.namespace.as_ref().is_none_or(|namespace| **namespace == *lease.key.namespace)
         };
         let is_ours = |lease: &Lease| lease.spec.host_class.is_empty() || lease.spec.host_class == policy.host_class;
-        let (ours, others): (Vec<_>, Vec<_>) =
-            store.list().await?.leases.into_iter().filter(matches).partition(is_ours);
+        let listed = store.list_leases(self.namespace.as_deref().as_slice()).await?;
+        let (ours, others): (Vec<_>, Vec<_>) = listed.leases.into_iter().filter(matches).partition(is_ours);
         if !others.is_empty() {
             output::note(format_args!("left out: {} of another host class", output::counted(others.len(), "lease")));
         }

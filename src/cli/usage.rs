@@ -27,16 +27,16 @@ use crate::store::{
 Examples:
   hostleased usage
   hostleased usage --month 2026-12 -o csv > december.csv
-  hostleased usage --from 2026-10-01T00:00:00Z --to 2027-01-01T00:00:00Z")]
+  hostleased usage --from 2026-10-01 --to 2027-01-01")]
 pub struct Args {
     /// A month in UTC, such as 2026-12
     #[arg(long, value_parser = month, conflicts_with_all = ["from", "to"])]
     month: Option<Range<Timestamp>>,
-    /// The start of the period
-    #[arg(long, value_name = "TIME", value_parser = when::time)]
+    /// The start of the period: a time, or a date for its start in UTC
+    #[arg(long, value_name = "TIME", value_parser = when::time_or_date)]
     from: Option<Timestamp>,
     /// The end of the period [default: now]
-    #[arg(long, value_name = "TIME", value_parser = when::time, requires = "from")]
+    #[arg(long, value_name = "TIME", value_parser = when::time_or_date, requires = "from")]
     to: Option<Timestamp>,
     /// The form of the output
     #[arg(long, short, value_enum, default_value_t, value_name = "FORMAT")]

@@ -1,16 +1,18 @@
 //! `--wait`: follows leases until each has arrived or is stuck.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use futures::StreamExt;
-use jiff::Timestamp;
 
 use super::output::{self, Format};
 use crate::{
     fault::Reason,
-    lease::{ConditionType, Lease, LeaseKey, Truth},
+    lease::{ConditionType, Lease, LeaseKey},
     plan::{Previous, has_request_under_way},
-    report::Summary,
+    report::{Summary, Verdict},
     store::{Change, LeaseStore, StoreError},
     text::sanitize,
 };
@@ -81,8 +83,10 @@ struct Waiting {
 
 impl Waiting {
     async fn follow(&mut self, store: &dyn LeaseStore) -> anyhow::Result<()> {
+        let namespaces = BTreeSet::from_iter(self.pending.keys().map(|key| key.namespace.clone()));
+        let namespaces = Vec::from_iter(namespaces.iter().map(|name| &**name));
         loop {
-            match store.follow().await {
+            match store.follow_leases(&namespaces).await {
                 Ok((snapshot, mut changes)) => {
                     let stored: BTreeMap<_, _> = snapshot.leases.iter().map(|lease| (&lease.key, lease)).collect();
                     for key in self.pending.keys().cloned().collect::<Vec<_>>() {
@@ -120,7 +124,7 @@ impl Waiting {
                 let access = Summary::of(&lease).access.map(|access| format!("\n{key}: {}", sanitize(access)));
                 return self.arrive(lease, format!("{key} is Ready{}", access.unwrap_or_default()));
             }
-            _ => match dead_end(&lease, Timestamp::now()) {
+            _ => match dead_end(&lease) {
                 Some(problem) => self.fail(lease, problem),
                 None => {
                     let news = summary(&lease);
@@ -147,14 +151,13 @@ impl Waiting {
 }
 
 /// Why waiting is of no use. A change of an annotation leaves the generation as it is, so the status may be out of date.
-pub fn dead_end(lease: &Lease, now: Timestamp) -> Option<String> {
+pub fn dead_end(lease: &Lease) -> Option<String> {
     let (key, status) = (&lease.key, &lease.status);
     let ready = status.condition(ConditionType::Ready);
     let is_current = ready.is_some_and(|ready| ready.observed_generation == Some(lease.meta.generation));
     let in_force = Previous::of(lease).deadline().filter(|_| Previous::of(lease).is_expired() && !lease.is_deleted());
     if let Some(deadline) = in_force {
-        let is_refused = status.condition(ConditionType::Expiring).is_some_and(|it| it.status == Truth::Unknown);
-        let may_be_lifted = lease.asked_deadline().is_none_or(|asked| asked.is_ok_and(|it| it > now) && !is_refused);
+        let may_be_lifted = Verdict::of(lease).is_none();
         return (!may_be_lifted)
             .then(|| format!("it expired at {deadline}; `hostleased extend {key} --by 7d` brings it back"));
     }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("expected an RFC 3339 time with a zone, such as 2030-01-31T17:00:00Z")]
+#[error("expected an RFC 3339 time with a zone and a day that exists, such as 2030-01-31T17:00:00Z")]
 pub struct InvalidDeadline;
 
 /// Stricter than the parser, which takes "2026-12-01T10Z" and six-digit years: a slip must not read as a time.

@@ -130,6 +130,9 @@ pub struct ExpiryMemory {
     /// The deadline has passed, by a clock that we trusted.
     #[serde(skip_serializing_if = "is_default")]
     pub expired: bool,
+    /// The daemon's `expiry.delete_after`, for readers of the status: their own configuration may differ.
+    #[serde(skip_serializing_if = "is_default")]
+    pub grace_seconds: Option<u64>,
     /// When the grace period began.
     #[serde(skip_serializing_if = "is_default")]
     pub off_since: Option<Timestamp>,

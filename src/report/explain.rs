@@ -88,7 +88,7 @@ pub fn explain(lease: &Lease, policy: &Policy, now: Timestamp) -> Explanation {
         .ignored
         .as_ref()
         .map(|ignored| format!("At {:.0}, {}", ignored.at, sanitize(&ignored.message)));
-    let case = Case { lease, policy, operation, stalled: headline.stalled };
+    let case = Case { lease, policy, operation, stalled: headline.stalled, now };
     let (cause, next) = match headline.reason {
         Some(reason) => case.explain(reason, sanitize_keeping_link(headline.message)),
         None => ("No daemon has written this lease's status yet.".into(), awaiting_daemon("takes it up")),
@@ -131,6 +131,7 @@ struct Case<'a> {
     policy: &'a Policy,
     operation: Operation,
     stalled: bool,
+    now: Timestamp,
 }
 
 impl Case<'_> {
@@ -164,6 +165,11 @@ impl Case<'_> {
     fn next(&self, reason: Reason) -> Next {
         let Policy { jobs, power, retry, .. } = self.policy;
         match reason {
+            Reason::Ready if self.operation.expiry.deadline.is_some_and(|end| end <= self.now) => next(
+                "Its deadline has passed, so the host is about to be powered off. But nothing expires while the \
+                 daemon's clock differs from the API server's, which `hostleased check` on its machine shows.",
+            )
+            .run(self.command("extend", " --by 7d")),
             Reason::Ready if self.lease.status.is_true(ConditionType::Expiring) => self.near_the_end(),
             Reason::Ready => {
                 next(format!("Nothing. The power state is checked every {}.", spoken(power.drift_interval)))
@@ -295,11 +301,18 @@ impl Case<'_> {
 
     fn after_the_end(&self) -> Next {
         let (memory, back) = (&self.operation.expiry, "Extending it brings it back as it was.");
-        let outlook = match (self.policy.expiry.delete_after, memory.off_since) {
+        let outlook = match (memory.grace_seconds.map(Duration::from_secs), memory.off_since) {
             (None, _) => next(format!("Nothing, until it is extended or deleted. {back}")),
             (Some(_), _) if memory.grace_over => next(format!(
                 "Its grace period is over, and it is deleted as soon as the daemon may do that. In a cluster, \
                  `kubectl apply -f config/rbac-expiry.yaml` gives it the right. {back}"
+            )),
+            (Some(grace), began) if !self.lease.has_finalizer() => {
+                next(format!("{back} Otherwise it is deleted, after {}.", spoken(grace))).at(began, grace)
+            }
+            (Some(grace), Some(began)) if began.checked_add(grace).is_ok_and(|end| end <= self.now) => next(format!(
+                "{back} Its grace period has run out. It is deleted and wiped as soon as the daemon, since its own \
+                 start, has seen the host stay off for that long or for an hour."
             )),
             (Some(grace), began) => next(format!(
                 "{back} Otherwise it is deleted and wiped, once its host has been off for {}.",

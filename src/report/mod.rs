@@ -5,7 +5,9 @@ mod summary;
 mod terms;
 #[cfg(test)]
 mod tests;
+mod verdict;
 
 pub use explain::{Explanation, NO_DAEMON, explain};
 pub use summary::{Health, Report, Summary, split_link};
 pub use terms::{Terms, spoken};
+pub use verdict::Verdict;

@@ -138,7 +138,7 @@ impl<'a> Report<'a> {
         conditions.sort_by_key(|each| SHOWN_FIRST.iter().take_while(|name| <&str>::from(**name) != each.name).count());
         Self {
             summary: Summary::of(lease),
-            terms: Terms::of(lease, policy),
+            terms: Terms::of(lease, now),
             explanation: explain(lease, policy, now),
             conditions: conditions.into_iter().map(ConditionLine::of).collect(),
             jobs: lease.status.jobs.iter().map(JobLine::of).collect(),

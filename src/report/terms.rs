@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    config::Policy,
     lease::{ConditionType, GROUP_SIZE_ANNOTATION, Lease, Operation, Truth},
     text::sanitize,
 };
@@ -31,9 +30,11 @@ pub struct Terms {
 }
 
 impl Terms {
-    pub fn of(lease: &Lease, policy: &Policy) -> Self {
+    /// The grace period is the one that the daemon wrote down. A reader's own configuration may have another.
+    pub fn of(lease: &Lease, now: Timestamp) -> Self {
         let memory = Operation::of(&lease.status).ok().flatten().unwrap_or_default().expiry;
-        let grace = policy.expiry.delete_after;
+        let grace = memory.grace_seconds.map(Duration::from_secs);
+        let wiped = if lease.has_finalizer() || !memory.expired { " and wiped" } else { "" };
         let began = memory.off_since.filter(|_| memory.expired && !lease.is_deleted());
         let deletes_at = began.zip(grace).and_then(|(began, grace)| began.checked_add(grace).ok());
         let health = lease.status.condition(ConditionType::HostHealthy).filter(|it| it.status != Truth::Unknown);
@@ -43,11 +44,15 @@ impl Terms {
             group_size: lease.meta.annotations.get(GROUP_SIZE_ANNOTATION).and_then(|size| size.trim().parse().ok()),
             host_healthy: health.map(|health| health.status == Truth::True),
             grace: match (grace, deletes_at) {
+                _ if memory.deadline.is_none() => "not known until a daemon has read the deadline".into(),
                 (None, _) => "none is set, so an expired lease is powered off and keeps its disks".into(),
                 (Some(grace), None) => {
-                    format!("once it has expired and been off for {}, it is deleted and wiped", spoken(grace))
+                    format!("once it has expired and been off for {}, it is deleted{wiped}", spoken(grace))
                 }
-                (Some(grace), Some(at)) => format!("{}, so it is deleted and wiped from {at:.0}", spoken(grace)),
+                (Some(grace), Some(at)) if at <= now => {
+                    format!("{}, which ended at {at:.0}, so it may be deleted{wiped} at any moment", spoken(grace))
+                }
+                (Some(grace), Some(at)) => format!("{}, so it is deleted{wiped} from {at:.0}", spoken(grace)),
             },
             deadline_problem: refusal.map(|refusal| sanitize(&refusal.message)),
             health: health.map(|health| match health.message.as_str() {

@@ -46,7 +46,7 @@ pub const DEFAULT_NAMESPACE: &str = "default";
 /// Opens the store that `config` selects, for a command, whose changes it signs with the name of the [`user`]. It does not
 /// need the API server to be up, and it creates nothing: an embedded store reads as empty until its first write.
 pub async fn open(config: &Config) -> StoreResult<Arc<dyn LeaseStore>> {
-    open_as(config, IfAbsent::Leave, user()).await
+    open_as(config, IfAbsent::Leave, Some(user())).await
 }
 
 /// For the daemon, which signs nothing, and should learn at its start whether it can make its file.
@@ -62,10 +62,15 @@ async fn open_as(config: &Config, if_absent: IfAbsent, user: Option<String>) -> 
     })
 }
 
-/// The login name of whoever runs this command, even through `sudo`.
-pub fn user() -> Option<String> {
+/// The login name of whoever runs this command, even through `sudo`. A uid that has no name stands for itself.
+pub fn user() -> String {
     let names = ["SUDO_USER", "USER", "LOGNAME"].into_iter().filter_map(|variable| std::env::var(variable).ok());
-    names.map(|name| sanitize(&name)).find(|name| !name.is_empty())
+    names.map(|name| sanitize(&name)).find(|name| !name.is_empty()).unwrap_or_else(|| {
+        let uid = rustix::process::getuid().as_raw().to_string();
+        let accounts = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
+        let account = accounts.lines().find(|line| line.split(':').nth(2) == Some(&uid));
+        account.and_then(|line| line.split(':').next()).map_or(uid, sanitize)
+    })
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -198,6 +203,17 @@ pub trait LeaseStore: Send + Sync {
 
     /// Lists, then streams what changes. The stream rides out outages, and ends when only a new list can catch up.
     async fn follow(&self) -> StoreResult<(Snapshot, BoxStream<'static, Change>)>;
+
+    /// As `list`, for a user who may read no more than the leases of `namespaces`. It may give more than those. With no
+    /// namespace, it covers the same as `list`.
+    async fn list_leases(&self, _namespaces: &[&str]) -> StoreResult<Snapshot> {
+        self.list().await
+    }
+
+    /// The same for `follow`.
+    async fn follow_leases(&self, _namespaces: &[&str]) -> StoreResult<(Snapshot, BoxStream<'static, Change>)> {
+        self.follow().await
+    }
 
     /// How many of the watches behind `follow` are failing. Changes go unseen while any is.
     fn broken_watches(&self) -> watch::Receiver<usize> {

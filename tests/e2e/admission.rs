@@ -151,6 +151,7 @@ async fn a_tenant_sets_the_terms_of_a_lease_and_hears_at_once_of_a_slip() {
     for patch in [
         annotation("expires-at", Some("2030-01-31T17:00:00Z")),
         annotation("expires-at", Some(" 2030-01-31t17:00:00.5+05:30")),
+        annotation("expires-at", Some("2032-02-29T17:00:00Z")),
         annotation("locked", None),
         annotation("locked", Some("False")),
         annotation("spec-by", None),
@@ -162,6 +163,9 @@ async fn a_tenant_sets_the_terms_of_a_lease_and_hears_at_once_of_a_slip() {
     let deadlines = ["2030-01-31", "2030-01-31T17:00:00", "2030-31-01T17:00:00Z", "0001-01-01T00:00:00Z", "14d"];
     let slips = deadlines.map(|text| (annotation("expires-at", Some(text)), "such as 2030-01-31T17:00:00Z"));
     for (patch, words) in slips.into_iter().chain([
+        (annotation("expires-at", Some("2030-02-29T17:00:00Z")), "a day that exists"),
+        (annotation("expires-at", Some("2032-02-31T17:00:00Z")), "a day that exists"),
+        (annotation("expires-at", Some("2030-04-31T17:00:00Z")), "a day that exists"),
         (annotation("locked", Some("yes")), "hostleased.io/locked must be"),
         (annotation("group-size", Some("8")), "with the label"),
         (group("0"), "a whole number"),
@@ -169,17 +173,65 @@ async fn a_tenant_sets_the_terms_of_a_lease_and_hears_at_once_of_a_slip() {
         let outcome = tenant.patch("plain", &patch).await;
         assert!(outcome.as_ref().is_err_and(|message| message.contains(words)), "{patch}: {outcome:?}");
     }
+}
 
-    // A command's signature is refused, and its change is not.
-    let mut manifest = rig.manifest("own", 0);
-    json_patch::merge(&mut manifest, &json!({"spec": {"hostClass": null, "externalHostID": null}}));
-    rig.write("own.json", &manifest.to_string());
-    let (mut command, cluster) = (rig.command(&["apply", "-f", "own.json"]), Cluster::shared().await);
-    command
-        .env("USER", "ops")
-        .env("HOSTLEASED__KUBERNETES__KUBECONFIG", cluster.kubeconfig(&cluster.url, &tenant.token));
-    Output::of(command).await.success();
-    assert_eq!(rig.lease("own").await["metadata"]["annotations"]["hostleased.io/spec-by"], Value::Null);
+#[tokio::test]
+async fn a_tenant_runs_the_everyday_commands_under_their_own_name() {
+    let (mut rig, cluster) = (Rig::start(Store::HostLease, 1).await, Cluster::shared().await);
+    rig.configure(json!({"allocate": true}));
+    let daemon = rig.daemon();
+    daemon.becomes("Leader").await;
+    // A site's configuration need not name the tenant's namespace.
+    rig.configure(json!({"kubernetes": {"namespaces": null}}));
+    let (kubeconfig, namespace) = (cluster.kubeconfig(&cluster.url, &User::tenant(&rig).await.token), rig.namespace());
+    let cli = async |line: &str| {
+        let mut command = rig.command(&Vec::from_iter(line.replace("NS", namespace).split(' ')));
+        command.env("USER", "bob").env("HOSTLEASED__KUBERNETES__KUBECONFIG", &kubeconfig);
+        Output::of(command).await
+    };
+    for (line, words) in [
+        ("lease web -n NS --type fc830 --template rhel9 --for 2d --wait", "web is Ready on node-0"),
+        ("extend web -n NS --by 1d -o json", r#""deadlineConfirmed": true"#),
+        ("extend -l !tier -n NS --by 1d", "now ends at"),
+        ("get NS/web", "hostleased.io/expires-at"),
+        ("explain NS/web", "Ready"),
+        ("status -n NS", "node-0"),
+        ("status -n NS -o json", r#""guardTripped": null"#),
+    ] {
+        let printed = cli(line).await.success();
+        assert!(printed.contains(words), "{line}: {printed}");
+    }
+    for line in ["history", "usage", "hosts", "cordon node-0 --reason x", "wipe node-0", "clear --guard"] {
+        cli(line).await.failure(1, "this is for operators");
+    }
+    for line in ["status", "get web", "lease db --type fc830"] {
+        cli(line).await.failure(1, "their own namespace");
+    }
+    let mut command = rig.command(&["request", "retry", "--reason", "Ready", "--dry-run"]);
+    let config = std::fs::read_to_string(rig.path("config.toml")).unwrap();
+    rig.write("config.toml", &config.replace("[kubernetes]", &format!("[kubernetes]\nnamespaces = [\"{namespace}\"]")));
+    command.env("HOSTLEASED__KUBERNETES__KUBECONFIG", &kubeconfig);
+    assert!(Output::of(command).await.success().contains("web: retry would be requested"));
+    // A pause puts off expiry.
+    cli("pause NS/web").await.failure(1, "only an operator can set or remove");
+    assert!(cli("delete web -n NS --wait").await.success().contains("web is gone"));
+
+    let history = eventually("the release to be recorded", async || {
+        let printed: Value = rig.cli(&["history", "-o", "json"]).await.success().parse().unwrap();
+        printed["history"].as_array().filter(|all| all.iter().any(|entry| entry["action"] == "released")).cloned()
+    });
+    let (history, name) = (history.await, format!("system:serviceaccount:{namespace}:tenant"));
+    assert!(history.iter().all(|entry| entry["by"] == name), "{history:#?}");
+}
+
+#[tokio::test]
+async fn a_user_whose_environment_has_no_name_signs_with_that_of_their_uid() {
+    let rig = Rig::start(Store::Embedded, 0).await;
+    rig.create("a", 0, json!({})).await;
+    let mut command = std::process::Command::new("sh");
+    command.args(["-c", "id -un 2>/dev/null; true"]);
+    let name = Output::of(command).await.success();
+    assert_eq!(rig.lease("a").await["metadata"]["annotations"]["hostleased.io/spec-by"], name.trim());
 }
 
 #[tokio::test]

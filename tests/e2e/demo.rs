@@ -61,7 +61,9 @@ async fn on_a_cluster_the_commands_that_it_offers_work_and_nothing_is_left_behin
     for arguments in offered {
         results += &Output::of(hostleased(&arguments.split_whitespace().collect::<Vec<_>>())).await.success();
     }
-    for words in ["stalled", "No disk is larger than 2 TB", "retry requested", "mine is Ready"] {
+    for words in
+        ["stalled", "No disk is larger than 2 TB", "retry requested", "mine is Ready", "  ssh cloud-user@192.0.2."]
+    {
         assert!(results.contains(words), "{words} is not in\n{results}");
     }
     let dashboard = story.split_whitespace().find(|word| word.starts_with("http://")).unwrap();

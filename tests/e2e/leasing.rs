@@ -5,8 +5,8 @@ use std::{fs, process::Command};
 use serde_json::{Value, json};
 
 use crate::support::{
-    binary::{Output, hostleased},
-    cluster::{Cluster, Method},
+    binary::{Daemon, Output, hostleased},
+    cluster::{Cluster, Method, eventually},
     rig::{Rig, Store},
     tools::repository,
 };
@@ -109,6 +109,12 @@ async fn lease_says_early_what_cannot_work_and_makes_nothing() {
 async fn a_name_that_is_taken_meanwhile_is_left_alone_and_no_half_group_remains() {
     let mut rig = allocating(Store::HostLease, 0).await;
     let (proxy, cluster) = (rig.proxy().await, Cluster::shared().await);
+    // The proxy leads in as the daemon, which may neither create nor delete a lease.
+    let (role, account) = ("--clusterrole=hostleased-tenant", "--serviceaccount=hostleased:hostleased");
+    cluster.kubectl(&["create", "rolebinding", "person", "-n", rig.namespace(), role, account]).await;
+    let (token, trial) = (cluster.daemon_token().await, format!("{}?dryRun=All", rig.collection()));
+    let is_let_in = async || cluster.call_as(&token, Method::POST, &trial, &rig.manifest("a", 0)).await.ok();
+    eventually("the role to take effect", is_let_in).await;
     let rival = std::sync::Mutex::new(Some((rig.collection(), rig.manifest("web-2", 5))));
     proxy.on_write(move |_| {
         let rival = rival.lock().unwrap().take();
@@ -259,4 +265,92 @@ async fn the_readmes_lease_command_works() {
     rig.write("key.pub", KEY);
     let printed = cli(&rig, &line.replace("~/.ssh/id_ed25519.pub", "key.pub")).await.success();
     assert!(printed.starts_with("default/web created\ndefault/web is Ready on node-0. "), "{printed}");
+}
+
+#[tokio::test]
+async fn the_daemons_limits_count_and_not_those_of_the_caller() {
+    for store in STORES {
+        let mut rig = allocating(store, 2).await;
+        cli(&rig, "lease a --type fc830 --for 3m").await.failure(0, "no daemon is running, so the deadline of 1 lease");
+        cli(&rig, "extend a --by 3m").await.failure(0, "that is 3 minutes");
+        assert_eq!(each(&rig, "extend a --by 1d", "deadlineConfirmed").await, json!([false]));
+        assert!(cli(&rig, "explain a").await.success().contains("grace: not known"));
+
+        let mut command = rig.command(&["run"]);
+        command.envs([("HOSTLEASED__EXPIRY__MAX", "30d"), ("HOSTLEASED__EXPIRY__DELETE_AFTER", "3d")]);
+        let _daemon = Daemon::spawn(command, &rig.path("daemon.log"));
+        rig.ready("a").await;
+        let page = cli(&rig, "explain a").await.success();
+        assert!(page.contains("off for 3d, it is deleted and wiped"), "{page}");
+        let output = cli(&rig, "extend a --by 60d").await;
+        output.failure(1, "it may be at most 30d");
+        assert_eq!(output.stdout, "");
+        // It counts from the deadline in force, and not from the one that was ignored.
+        assert_eq!(each(&rig, "extend a --by 1d", "deadlineConfirmed").await, json!([true]));
+        cli(&rig, "lease b --type fc830 --for 60d --wait").await.failure(1, "it may be at most 30d");
+        let far = json!({"metadata": {"annotations": {"hostleased.io/expires-at": "2100-01-01T00:00:00Z"}}});
+        let mut manifest = json_of(&rig, "get a").await;
+        json_patch::merge(&mut manifest, &far);
+        rig.write("a.json", &manifest.to_string());
+        cli(&rig, "apply -f a.json").await.failure(1, "it may be at most 30d");
+        rig.configure(json!({"expiry": {"delete_after": "300d"}}));
+        assert!(cli(&rig, "explain a").await.success().contains("off for 3d"));
+    }
+}
+
+#[tokio::test]
+async fn apply_ends_no_lease_sooner_unless_it_is_told_to() {
+    let (past, near, far) = ("2020-01-01T00:00:00Z", "2100-01-01T00:00:00Z", "2100-02-01T00:00:00Z");
+    for store in STORES {
+        let rig = Rig::start(store, 0).await;
+        for (deadline, options, code, words, stored) in [
+            (Some(past), " --adopt", 2, "add --shorten", None),
+            (None, "", 0, "", None),
+            (Some(past), "", 0, "it stays without a deadline", None),
+            (Some(far), "", 0, "", Some(far)),
+            (Some(near), "", 0, "it keeps its later deadline", Some(far)),
+            (Some(past), " --dry-run", 0, "it keeps its later deadline", Some(far)),
+            (Some(near), " --shorten", 0, "brings its deadline forward", Some(near)),
+            (Some(past), " --shorten", 0, "brings its deadline forward", Some(past)),
+        ] {
+            let mut manifest = rig.manifest("a", 0);
+            manifest["metadata"]["annotations"] = json!({"hostleased.io/expires-at": deadline});
+            rig.write("a.json", &manifest.to_string());
+            cli(&rig, &format!("apply -f a.json{options}")).await.failure(code, words);
+            assert_eq!(annotation(&rig, "a", "expires-at").await, json!(stored), "{deadline:?}{options}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn delete_refuses_a_lease_that_may_not_be_the_one_meant() {
+    let rig = allocating(Store::Embedded, 2).await;
+    cli(&rig, "lease web --type fc830 --count 2").await.success();
+    for line in ["extend web --by 1d", "delete web", "pause web -n default", "get default/web"] {
+        cli(&rig, line).await.failure(1, "`-n default -l hostleased.io/group=web`");
+    }
+    rig.create("web", 1, json!({"metadata": {"namespace": "ml"}})).await;
+    cli(&rig, "delete web").await.failure(2, "both a lease and a group: give ml/web");
+    cli(&rig, "delete web -n ml --dry-run").await.success();
+
+    for (host, metadata, options, code, words) in [
+        (0, json!({}), "-n ml", 1, "the file has it on node-0, and it is on node-1"),
+        (1, json!({"uid": "earlier"}), "-n ml", 1, "another uid"),
+        (1, json!({"namespace": "ml"}), "-n default", 2, "is not in the namespace default"),
+        (1, json!({"uid": rig.lease("web").await["metadata"]["uid"]}), "-n ml", 0, ""),
+    ] {
+        let mut manifest = rig.manifest("web", host);
+        json_patch::merge(&mut manifest, &json!({"metadata": metadata}));
+        rig.write("old.json", &manifest.to_string());
+        cli(&rig, &format!("delete -f old.json {options}")).await.failure(code, words);
+        assert_eq!(rig.lease("web").await.is_null(), code == 0);
+    }
+
+    let mut manifest = rig.manifest("web-3", 0);
+    let metadata = json!({"labels": {"hostleased.io/group": "web"}, "annotations": {"hostleased.io/lock": "true"}});
+    json_patch::merge(&mut manifest, &json!({"metadata": metadata, "spec": {"hostClass": null, "externalHostID": ""}}));
+    rig.write("slips.json", &manifest.to_string());
+    let output = cli(&rig, "apply -f slips.json --dry-run").await;
+    output.failure(0, "hostleased.io/lock has no effect");
+    output.failure(0, "placed alone");
 }

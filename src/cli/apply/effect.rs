@@ -54,7 +54,9 @@ impl Effect {
             Self::HostChanged => "stall (its host cannot be changed once a job has run on it)".into(),
             Self::PowerOn => "be powered on".into(),
             Self::PowerOff => "be powered off".into(),
-            Self::Expire => "expire and be powered off (its deadline has passed)".into(),
+            Self::Expire => {
+                "expire and be powered off (its deadline has passed), and be wiped after any grace period".into()
+            }
             Self::Restart => "be powered off and on again".into(),
         });
         if effects.is_empty() { "be left alone".into() } else { phrases.collect::<Vec<_>>().join(" and ") }

@@ -22,13 +22,25 @@ pub enum Update {
         manifest: Value,
         /// The file has an empty deadline. Leaving it out would not remove one that someone else has set.
         removes_deadline: bool,
+        /// The file's deadline, if it is left out because it would end the lease sooner.
+        passed_over: Option<Timestamp>,
     },
     /// A deletion can be paused or let go on, and nothing else about it changed.
     SetPaused(bool),
 }
 
+/// What bears on every manifest of one `apply`.
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    pub adopt: bool,
+    pub shorten: bool,
+    pub policy: &'a ExpiryPolicy,
+    pub now: Timestamp,
+}
+
 impl Update {
-    pub fn of(manifest: &Value, stored: Option<&Lease>, adopt: bool, policy: &ExpiryPolicy) -> Result<Self, String> {
+    pub fn of(manifest: &Value, stored: Option<&Lease>, options: Options) -> Result<Self, String> {
+        let Options { adopt, policy, now, .. } = options;
         let (mut manifest, wanted) = (manifest.clone(), as_lease(manifest)?);
         if stored.is_some_and(Lease::is_deleted) {
             if adopt || !wanted.meta.annotations.contains_key(PAUSED_ANNOTATION) {
@@ -39,7 +51,8 @@ impl Update {
         if let Some(problem) = &wanted.spec.invalid {
             return Err(format!("spec.{problem}"));
         }
-        check_terms(&wanted, stored, policy)?;
+        check_terms(&wanted, stored, policy, now)?;
+        let passed_over = keep_later_deadline(&mut manifest, &wanted, stored, options)?;
         if stored.is_none() {
             plan::check_selector(&wanted.spec.host_selector)?;
         }
@@ -58,12 +71,12 @@ impl Update {
         if removes_deadline {
             json_patch::merge(&mut manifest, &json!({"metadata": {"annotations": {EXPIRES_ANNOTATION: null}}}));
         }
-        Ok(Self::Apply { manifest, removes_deadline })
+        Ok(Self::Apply { manifest, removes_deadline, passed_over })
     }
 }
 
 /// Refuses what the daemon would ignore. What is already stored passes, so that an export can be applied again.
-fn check_terms(wanted: &Lease, stored: Option<&Lease>, policy: &ExpiryPolicy) -> Result<(), String> {
+fn check_terms(wanted: &Lease, stored: Option<&Lease>, policy: &ExpiryPolicy, now: Timestamp) -> Result<(), String> {
     let is_stored = |name: &str, value: &String| stored.is_some_and(|it| it.meta.annotations.get(name) == Some(value));
     for (name, value) in wanted.meta.annotations.iter().filter(|(name, value)| !is_stored(name, value)) {
         let checked = match name.as_str() {
@@ -71,7 +84,7 @@ fn check_terms(wanted: &Lease, stored: Option<&Lease>, policy: &ExpiryPolicy) ->
                 Err("cannot be removed while expiry.max is set; `hostleased extend` moves it".into())
             }
             EXPIRES_ANNOTATION if value.is_empty() => Ok(()),
-            EXPIRES_ANNOTATION => when::time(value).and_then(|time| when::check_max(time, policy, Timestamp::now())),
+            EXPIRES_ANNOTATION => when::time(value).and_then(|time| when::check_max(time, policy, now)),
             LOCKED_ANNOTATION if !["true", "false"].contains(&value.trim().to_lowercase().as_str()) => {
                 Err("must be \"true\" or \"false\"".into())
             }
@@ -83,6 +96,34 @@ fn check_terms(wanted: &Lease, stored: Option<&Lease>, policy: &ExpiryPolicy) ->
         checked.map_err(|problem: String| format!("metadata.annotations.{name}: {problem}"))?;
     }
     Ok(())
+}
+
+/// An old file must not undo an extension, or have a host that is in use switched off and wiped. Returns the deadline
+/// that it has taken out of the manifest.
+fn keep_later_deadline(
+    manifest: &mut Value,
+    wanted: &Lease,
+    stored: Option<&Lease>,
+    Options { adopt, shorten, policy, now }: Options,
+) -> Result<Option<Timestamp>, String> {
+    let Some(Ok(asked)) = wanted.asked_deadline().filter(|_| !shorten) else { return Ok(None) };
+    let Some(stored) = stored else {
+        // Any other new lease that has expired takes no host.
+        return match asked <= now && (adopt || wanted.request() == Some("adopt")) {
+            true => Err(format!(
+                "its deadline, {asked}, has passed, so the host that it adopts would be powered off, and wiped after \
+                 any grace period; move the deadline, or add --shorten"
+            )),
+            false => Ok(None),
+        };
+    };
+    let current = when::in_force(stored, policy, now);
+    if current.map_or(asked > now, |current| asked >= current) {
+        return Ok(None);
+    }
+    // A stored annotation is put back with the others that the file does not mention.
+    json_patch::merge(manifest, &json!({"metadata": {"annotations": {EXPIRES_ANNOTATION: null}}}));
+    Ok(Some(asked))
 }
 
 /// Applying a file again must not take away an allocated host, or any of [`KEPT`]. They are repeated, since a store

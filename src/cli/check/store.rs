@@ -2,6 +2,7 @@
 
 use super::report::{ServiceReport, fine};
 use crate::{
+    cli::when,
     config::Config,
     store::{self, LeaseStore},
 };
@@ -26,7 +27,10 @@ pub async fn check(config: &Config) -> Vec<ServiceReport> {
 }
 
 async fn problems(config: &Config, store: &dyn LeaseStore) -> Vec<String> {
-    let problems = store.problems().await;
+    let mut problems = store.problems().await;
+    problems.extend(when::skew(store.server_time(), jiff::Timestamp::now()).map(|skew| {
+        format!("{}, so a daemon here lets nothing expire: set the clock that is wrong", when::describe_skew(skew))
+    }));
     if !problems.is_empty() || config.policy.expiry.delete_after.is_none() {
         return problems;
     }

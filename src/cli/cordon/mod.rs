@@ -92,8 +92,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = args.config.load_without_secrets()?;
     let hosts = args.targets.find(&config)?;
     let store = store::open(&config).await?;
-    let by = store::user().unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
-    let (by, at) = (Some(by), Some(Timestamp::now()));
+    let (by, at) = (Some(store::user()), Some(Timestamp::now()));
     let wanted = Cordon { maintenance: args.maintenance, note: args.reason, by, at, ..Cordon::default() };
     // A store that cannot be listed may still take a cordon.
     let index = store.list().await.ok().map(|snapshot| fleet::index(&config, &*store, snapshot));

@@ -85,8 +85,13 @@ impl Site {
     }
 
     async fn listen(hosts: usize) -> anyhow::Result<Self> {
-        let aap =
-            Aap::start(aap::Options { job_duration: Some(Duration::from_millis(1500)), ..Default::default() }).await?;
+        let aap = Aap::start(aap::Options {
+            job_duration: Some(Duration::from_millis(1500)),
+            receipts: true,
+            login: Some("cloud-user".into()),
+            ..Default::default()
+        })
+        .await?;
         let page = "In a real AAP, this link opens the job's output. The demo simulates only AAP's API.";
         aap.intercept(move |_, path| (path == "/").then(|| Reply::new(200, page)));
 

@@ -42,6 +42,10 @@ pub fn parse(text: &str) -> Result<Vec<String>, String> {
     }
     let lines = text.lines().map(sanitize_line).enumerate();
     let keys = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).map(|(index, line)| {
+        // What `cat` makes of files that lack their last line end. The second key would pass for a comment.
+        if line.split(' ').skip(2).any(|word| TYPES.iter().any(|(kind, _)| is_public_key(&format!("{kind} {word}")))) {
+            return Err(format!("line {} holds more than one key; give each a line of its own", index + 1));
+        }
         is_public_key(&line).then_some(line).ok_or_else(|| {
             format!(
                 "line {} is not a whole public key; expected one such as `ssh-ed25519 AAAA… you@example.com`",

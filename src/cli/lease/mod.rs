@@ -13,13 +13,17 @@ use serde_json::{Value, json};
 pub use self::order::Order;
 use self::order::{ANY_TYPE, NO_TEMPLATE};
 use super::{
-    ConfigArg, UsageError, is_daemon_running, manifest,
+    ConfigArg, UsageError,
+    fleet::{self, View},
+    is_daemon_running, manifest,
     outcomes::Outcomes,
     output::{self, Format, counted, span},
+    verdicts,
     wait::{Goal, WaitArgs},
+    when,
 };
 use crate::{
-    config::HostList,
+    config::{Config, HostList},
     lease::{GROUP_LABEL, Kind, Lease},
     report::Summary,
     store::{self, LeaseStore, StoreError},
@@ -66,22 +70,27 @@ enum Printing {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = args.config.load_without_secrets()?;
     let store = store::open(&config).await?;
-    let (now, format) = (Timestamp::now(), if args.output == Printing::Json { Format::Json } else { Format::Text });
-    let mut manifests = args.order.manifests(store.kind(), &config, now).map_err(UsageError)?;
-    let wanted = manifests.iter_mut().map(|manifest| check(&*store, manifest));
-    let wanted: Vec<_> = wanted.collect::<Result<_, _>>().map_err(UsageError)?;
+    let format = if args.output == Printing::Json { Format::Json } else { Format::Text };
+    let (mut manifests, mut wanted) = draw_up(&args.order, &*store, &config, Timestamp::now())?;
     outlook::check_hosts(&args.order, &config).map_err(UsageError)?;
 
     // Only the warnings need the list, so a user who may not make one goes without.
-    let snapshot = store.list().await.ok();
+    let listed = fleet::visible(store.list(), store.list_leases(&[&wanted[0].key.namespace])).await.ok();
+    // The store has answered, so a wrong clock shows by now.
+    let now = when::now(&*store);
+    if when::skew(store.server_time(), Timestamp::now()).is_some() {
+        (manifests, wanted) = draw_up(&args.order, &*store, &config, now)?;
+    }
+    when::note_minutes(args.order.length);
     let obstacles = [
-        snapshot.as_ref().and_then(|snapshot| outlook::taken(&wanted, &snapshot.leases)),
+        listed.as_ref().and_then(|(snapshot, _)| outlook::taken(&wanted, &snapshot.leases)),
         outlook::without_allocator(&args.order, &config),
     ];
     for obstacle in obstacles.into_iter().flatten() {
         anyhow::ensure!(args.dry_run, obstacle);
         output::note(format_args!("warning: {obstacle}"));
     }
+    let snapshot = listed.filter(|(_, view)| *view == View::Whole).map(|(snapshot, _)| snapshot);
     for warning in outlook::warnings(&args.order, &wanted, &config, &*store, snapshot) {
         output::note(format_args!("warning: {warning}"));
     }
@@ -96,7 +105,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let leases = create_all(&*store, &manifests, &wanted).await?;
     let mut outcomes = Outcomes::new(format, false);
     leases.iter().for_each(|lease| _ = outcomes.add(lease, "created", format!("{} created", lease.key)));
-    if let Some(end) = Summary::of(&leases[0]).expires_at {
+    let answers = verdicts::await_all(&*store, leases.iter().cloned()).await;
+    outcomes.confirm(&answers);
+    if let Some(end) = answers.first().and_then(|answer| Summary::of(&answer.lease).expires_at) {
         output::note(format_args!("The deadline is {end}, in {}. `hostleased extend` moves it.", span(now, end)));
     }
     if is_daemon_running(&*store).await == Some(false) {
@@ -109,6 +120,18 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     outcomes.update(&arrivals);
     outcomes.finish()
+}
+
+/// The manifests, and the same as leases.
+fn draw_up(
+    order: &Order,
+    store: &dyn LeaseStore,
+    config: &Config,
+    now: Timestamp,
+) -> Result<(Vec<Value>, Vec<Lease>), UsageError> {
+    let mut manifests = order.manifests(store.kind(), config, now).map_err(UsageError)?;
+    let wanted = manifests.iter_mut().map(|manifest| check(store, manifest)).collect::<Result<_, _>>();
+    Ok((manifests, wanted.map_err(UsageError)?))
 }
 
 fn check(store: &dyn LeaseStore, manifest: &mut Value) -> Result<Lease, String> {

@@ -9,7 +9,7 @@ use kube::core::{Selector, SelectorExt};
 
 use self::overview::{Contents, Overview};
 use super::{
-    ConfigArg, is_daemon_running, names,
+    ConfigArg, fleet, is_daemon_running, names,
     output::{self, Format},
     selector,
 };
@@ -63,7 +63,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.watch {
         return watch::run(&args, &config, &*store).await;
     }
-    let mut contents = Contents::new(&config, &*store, store.list().await?);
+    let (snapshot, view) =
+        fleet::visible(store.list(), store.list_leases(args.namespace.as_deref().as_slice())).await?;
+    let mut contents = Contents::new(&config, &*store, snapshot, view);
     contents.daemon_running = is_daemon_running(&*store).await;
     let overview = Overview::of(&contents, &config, |lease| args.picks(lease));
     if args.output == Format::Json {

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use strum::IntoEnumIterator;
 
 use crate::{
     cli::{
-        ConfigArg, fleet,
+        ConfigArg,
+        fleet::{self, View},
         output::{Table, Tone, counted, span},
+        when,
     },
     config::Config,
     fault::Reason,
@@ -26,13 +28,17 @@ const HOSTS_NAMED: usize = 10;
 pub struct Contents {
     index: FleetIndex,
     guard: Guard,
+    view: View,
+    /// What to add to this machine's clock.
+    clock_error: SignedDuration,
     /// `None` if the store does not tell us.
     pub daemon_running: Option<bool>,
 }
 
 impl Contents {
-    pub fn new(config: &Config, store: &dyn LeaseStore, snapshot: Snapshot) -> Self {
-        Self { guard: snapshot.guard.clone(), index: fleet::index(config, store, snapshot), daemon_running: None }
+    pub fn new(config: &Config, store: &dyn LeaseStore, snapshot: Snapshot, view: View) -> Self {
+        let (guard, clock_error) = (snapshot.guard.clone(), when::now(store).duration_since(Timestamp::now()));
+        Self { guard, view, clock_error, index: fleet::index(config, store, snapshot), daemon_running: None }
     }
 
     pub fn apply(&mut self, change: Change) {
@@ -58,16 +64,19 @@ pub struct Overview<'a> {
     /// Only while watching: the leases that are no longer listed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gone: Vec<String>,
-    guard_tripped: bool,
+    /// `None`, as the hosts below, for a user who may not know.
+    guard_tripped: Option<bool>,
     /// With a guard for each namespace.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     guard_tripped_for: &'a BTreeSet<String>,
     /// Left unwiped by a lease that is gone, under the id that it used. A lease that adopts the host needs that id.
-    dirty_hosts: Vec<&'a str>,
-    unreadable_records: Vec<&'a str>,
+    dirty_hosts: Option<Vec<&'a str>>,
+    unreadable_records: Option<Vec<&'a str>>,
     daemon_running: Option<bool>,
     #[serde(skip)]
     stored: usize,
+    #[serde(skip)]
+    now: Timestamp,
     #[serde(skip)]
     index: &'a FleetIndex,
     #[serde(skip)]
@@ -80,13 +89,15 @@ impl<'a> Overview<'a> {
         let id = |record: &'a HostRecord| hosts.get(&*record.host).map_or(&*record.host, |&host| &host.id);
         let summary = |lease: &'a Lease| Summary::of(lease).on(hosts.get(&*lease.spec.host_id).copied());
         let dirty = index.records().filter(|record| record.dirty.is_some() && !index.is_held(record));
+        let (is_whole, now) = (contents.view == View::Whole, Timestamp::now());
         Self {
+            now: now.checked_add(contents.clock_error).unwrap_or(now),
             leases: index.leases().filter(|lease| picks(lease)).map(|lease| summary(lease)).collect(),
             gone: Vec::new(),
-            guard_tripped: contents.guard.tripped,
+            guard_tripped: is_whole.then_some(contents.guard.tripped),
             guard_tripped_for: &contents.guard.tripped_namespaces,
-            dirty_hosts: dirty.map(|record| record.host.as_str()).collect(),
-            unreadable_records: index.records().filter(|record| record.unreadable).map(id).collect(),
+            dirty_hosts: is_whole.then(|| dirty.map(|record| record.host.as_str()).collect()),
+            unreadable_records: is_whole.then(|| index.records().filter(|record| record.unreadable).map(id).collect()),
             daemon_running: contents.daemon_running,
             stored: index.leases().count(),
             index,
@@ -101,7 +112,7 @@ impl<'a> Overview<'a> {
         let has_access = self.leases.iter().any(|lease| lease.access.is_some());
         let mut headings = vec!["NAMESPACE", "NAME", "HOST", "PHASE", "REASON", "POWER", "AGE", "NOTE"];
         headings.extend(has_deadline.then_some("EXPIRES").into_iter().chain(has_access.then_some("ACCESS")));
-        let (mut table, now) = (Table::new(&headings), Timestamp::now());
+        let (mut table, now) = (Table::new(&headings), self.now);
         for lease in &self.leases {
             let tone = Tone::of(lease);
             let age = if lease.unreadable { String::new() } else { span(lease.created, now) };
@@ -166,32 +177,35 @@ impl<'a> Overview<'a> {
             let count = troubled.count() + 1;
             advise(&format!("{count} degraded or stalled. To see why"), &format!("explain {namespace}/{name}"));
         }
-        let now = Timestamp::now();
+        let (now, guard_tripped) = (self.now, self.guard_tripped == Some(true));
         let ending = Vec::from_iter(self.leases.iter().filter(|lease| self.ends_soon(lease, now)));
         if let Some(Summary { namespace, name, .. }) = ending.iter().min_by_key(|lease| lease.expires_at) {
             let text = format!("{} expired or about to. To keep one", ending.len());
             advise(&text, &format!("extend {namespace}/{name} --by 7d"));
         }
-        if let Some(first) = self.guard_tripped_for.first().filter(|_| self.guard_tripped) {
+        if let Some(first) = self.guard_tripped_for.first().filter(|_| guard_tripped) {
             let named = some_of(&Vec::from_iter(self.guard_tripped_for.iter().map(String::as_str)));
             let text = format!("The guard has tripped for {named}, and disruptions there are held. To reopen it");
             advise(&text, &format!("clear --guard -n {first}"));
-        } else if self.guard_tripped {
+        } else if guard_tripped {
             advise("The guard has tripped, and disruptions are held. To reopen it", "clear --guard");
         }
         if self.leases.iter().any(|lease| (lease.phase, lease.reason) == (Some(Phase::Deleting), Some(Reason::Held))) {
             advise("Held deletions then wipe their hosts. To end one and keep its data", "request abandon NAME");
         }
-        if !self.dirty_hosts.is_empty() {
-            let (count, named) = (counted(self.dirty_hosts.len(), "host"), some_of(&self.dirty_hosts));
+        if let Some(dirty @ [_, ..]) = self.dirty_hosts.as_deref() {
+            let (count, named) = (counted(dirty.len(), "host"), some_of(dirty));
             advise(&format!("{count} left dirty ({named}). To erase one"), "wipe HOST");
             advise("Or after a wipe by other means", "clear HOST");
         }
-        if !self.unreadable_records.is_empty() {
-            let count = counted(self.unreadable_records.len(), "unreadable host record");
-            let cause = format!("{count} ({}), damaged or from a later release", some_of(&self.unreadable_records));
+        if let Some(records @ [_, ..]) = self.unreadable_records.as_deref() {
+            let count = counted(records.len(), "unreadable host record");
+            let cause = format!("{count} ({}), damaged or from a later release", some_of(records));
             advise(&format!("{cause}. If the host's lease is alive, or after a wipe"), "clear HOST");
         }
+        lines.extend(
+            self.guard_tripped.is_none().then(|| "Only operators see the guard and the hosts' records.".into()),
+        );
         lines
     }
 

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cli::{
-        is_daemon_running,
+        fleet, is_daemon_running,
         output::{self, Format, Tone},
     },
     config::Config,
@@ -42,9 +42,9 @@ pub async fn run(args: &Args, config: &Config, store: &dyn LeaseStore) -> anyhow
         }
     };
     loop {
-        match store.follow().await {
-            Ok((snapshot, mut changes)) => {
-                let mut contents = Contents::new(config, store, snapshot);
+        match fleet::visible(store.follow(), store.follow_leases(args.namespace.as_deref().as_slice())).await {
+            Ok(((snapshot, mut changes), view)) => {
+                let mut contents = Contents::new(config, store, snapshot, view);
                 note_daemon(&mut contents, store).await;
                 let (mut refresh, mut daemon_poll) = (interval(REFRESH), interval(DAEMON_POLL));
                 daemon_poll.set_missed_tick_behavior(MissedTickBehavior::Delay);

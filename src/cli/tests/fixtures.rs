@@ -3,6 +3,9 @@ use serde_json::{Value, json};
 
 use crate::{cli::manifest::as_lease, lease::Lease};
 
+/// The deadline that the daemon of [`showing`] has refused.
+pub const BEYOND_MAX: &str = "2999-01-01T00:00:00Z";
+
 pub fn time(text: &str) -> Timestamp {
     text.parse().unwrap()
 }
@@ -42,7 +45,8 @@ pub fn showing(conditions: &[&str], deadline: Option<&str>) -> Value {
         let parts: Vec<_> = text.split(['=', '/']).collect();
         json!({"type": parts[0], "status": parts[1], "reason": parts[2], "observedGeneration": 1})
     });
-    let memory = json!({"v": 1, "deadline": deadline, "expired": deadline.is_some_and(|end| time(end) <= now())});
+    let memory = json!({"v": 1, "deadline": deadline, "refusedDeadline": {"deadline": BEYOND_MAX, "readAt": now()},
+        "expired": deadline.is_some_and(|end| time(end) <= now())});
     let operation = json!({"type": "Operation", "status": "True", "message": memory.to_string()});
     json!({"status": {"conditions": parsed.chain([operation]).collect::<Value>()}})
 }

@@ -18,6 +18,8 @@ fn what_would_let_nobody_in_is_refused_and_not_repeated() {
         (format!("{KEY}\n{}", &KEY[..52]), "line 2"),
         (KEY.replace("ssh-ed25519", "ssh-rsa"), "line 1"),
         ("AAAAsecret".into(), "line 1"),
+        (format!("{KEY}{KEY}"), "more than one key"),
+        (format!("{KEY} {KEY}"), "more than one key"),
         ("# none".into(), "no key"),
     ] {
         let error = parse(&text).unwrap_err();

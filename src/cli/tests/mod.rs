@@ -7,4 +7,6 @@ mod keys;
 mod manual;
 mod output;
 mod selector;
+mod slips;
 mod wait;
+mod when;

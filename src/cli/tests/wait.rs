@@ -11,7 +11,9 @@ fn a_wait_ends_only_when_the_lease_itself_must_change() {
     for (status, metadata, ends) in [
         (expired("True"), annotated("expires-at", past), true),
         (expired("True"), annotated("expires-at", "2030-04-01T00:00:00Z"), false),
-        (expired("Unknown"), annotated("expires-at", "2999-01-01T00:00:00Z"), true),
+        (expired("Unknown"), annotated("expires-at", BEYOND_MAX), true),
+        (expired("Unknown"), annotated("expires-at", "soon"), true),
+        (expired("Unknown"), annotated("expires-at", "2030-04-01T00:00:00Z"), false),
         (degraded("Locked"), annotated("locked", "true"), true),
         (degraded("Locked"), annotated("locked", "false"), false),
         (degraded("Locked"), both(annotated("locked", "true"), json!({"metadata": {"generation": 2}})), false),
@@ -22,7 +24,7 @@ fn a_wait_ends_only_when_the_lease_itself_must_change() {
         (showing(&["Ready=False/UnknownHost", "Stalled=True/UnknownHost"], None), json!({}), true),
     ] {
         let patch = both(status, metadata);
-        assert_eq!(dead_end(&lease(patch.clone()), now()).is_some(), ends, "{patch}");
+        assert_eq!(dead_end(&lease(patch.clone())).is_some(), ends, "{patch}");
     }
 }
 

@@ -31,6 +31,7 @@ pub fn judge(cx: &Input, draft: &mut Draft) {
     draft.expiry.deadline_owed |= is_new(cx, draft);
     let problem = take_annotation(cx, &mut draft.expiry).err();
     let Draft { expiry: memory, schedule, news, .. } = draft;
+    memory.grace_seconds = memory.deadline.and(cx.policy.expiry.delete_after).map(|grace| grace.as_secs());
     let trusted = cx.seen.clock_skew.is_none();
     memory.expired = memory.deadline.is_some_and(|deadline| {
         if trusted { cx.now >= deadline } else { memory.expired && earlier == memory.deadline }

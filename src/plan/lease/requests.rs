@@ -137,7 +137,7 @@ fn find_objection(cx: &Input, draft: &Draft, request: Request) -> Option<&'stati
         Request::Restart | Request::Reprovision if cx.in_maintenance() => return Some("the host is in maintenance"),
         Request::Restart => &[
             (in_doubt, "the lease needs `adopt` or `reprovision` first"),
-            (busy || stage == JobStage::Due, "the host is being provisioned"),
+            (busy || stage == JobStage::Due && provision::locked(cx, draft).is_none(), "the host is being provisioned"),
             (!draft.power.can_restart(draft.wanted_power(cx)), "the host is off, or is wanted off"),
             (power.restart.is_some(), "a restart is already under way"),
         ],

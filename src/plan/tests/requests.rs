@@ -220,3 +220,11 @@ fn adopt_is_not_for_a_spec_that_the_operator_has_not_seen() {
     rig.expect("Failed D S NeedsDecision", &[]).request("adopt").edit(json!({"templateID": "bsd"}));
     rig.expect("Failed D S NeedsDecision", &[]).request("adopt").expect("Ready Ready", &[]);
 }
+
+#[test]
+fn a_lease_that_waits_under_its_lock_can_be_restarted() {
+    let mut rig = Rig::ready();
+    rig.annotate(crate::lease::LOCKED_ANNOTATION, Some("true")).expect("Ready Ready", &[]);
+    rig.edit(json!({"templateID": "bsd"})).expect("Progressing D Locked", &[]);
+    rig.request("restart").expect("Progressing D Locked", &["GracefulShutdown", "On"]);
+}

@@ -129,15 +129,31 @@ fn every_stalled_deletion_is_offered_a_way_out_that_keeps_the_data() {
 
 #[test]
 fn an_expired_lease_is_told_when_it_goes_and_how_to_keep_it() {
-    let mut policy = Policy::default();
-    let off = lease(Reason::Expired, &[], json!({"deadline": NOON, "expired": true, "offSince": NOON}));
-    let Explanation { at, command, .. } = explain(&off, &policy, noon());
-    assert_eq!((at, command.as_deref()), (None, Some("hostleased extend osac/web --by 7d")));
-
-    let grace = Duration::from_hours(72);
-    policy.expiry.delete_after = Some(grace);
+    let (mut policy, grace) = (Policy::default(), Duration::from_hours(72));
+    let expired = |operation: Value| {
+        let mut memory = json!({"deadline": NOON, "expired": true, "offSince": NOON});
+        json_patch::merge(&mut memory, &operation);
+        let mut lease = lease(Reason::Expired, &[], memory);
+        lease.meta.finalizers.push(lease.kind.finalizer().into());
+        lease
+    };
+    // The reader's configuration plays no part, either way.
+    let off = expired(json!({"graceSeconds": grace.as_secs()}));
     let report = Report::of(&off, &policy, noon());
     assert_eq!([report.explanation.at, report.terms.deletes_at], [Some(noon() + grace); 2]);
-    let overdue = lease(Reason::Expired, &[], json!({"expired": true, "offSince": NOON, "graceOver": true}));
+    let late = Report::of(&off, &policy, noon() + grace);
+    assert!(late.terms.grace.contains("at any moment") && late.explanation.next.contains("has run out"), "{late:?}");
+    let overdue = expired(json!({"graceSeconds": 1, "graceOver": true}));
     assert!(explain(&overdue, &policy, noon()).next.contains("config/rbac-expiry.yaml"));
+
+    policy.expiry.delete_after = Some(grace);
+    let Explanation { at, command, .. } = explain(&expired(json!({})), &policy, noon());
+    assert_eq!((at, command.as_deref()), (None, Some("hostleased extend osac/web --by 7d")));
+    assert!(Terms::of(&lease(Reason::Ready, &[], json!({})), noon()).grace.contains("not known"));
+}
+
+#[test]
+fn a_deadline_that_has_passed_unheeded_points_to_the_clock() {
+    let Explanation { next, .. } = explained(&lease(Reason::Ready, &[], json!({"deadline": NOON})));
+    assert!(next.contains("clock"), "{next}");
 }

@@ -228,7 +228,10 @@ async fn launch(simulator: &Arc<Simulator>, collection: &str, id: u64, body: &[u
         let State { options, jobs, .. } = &mut *simulator.state();
         jobs.create(id, &template, &variables, options.root());
         if options.receipts {
-            let receipt = json!({"token": variables[TOKEN_VARIABLE], "host": jobs.by_id[&id].job.host});
+            let mut receipt = json!({"token": variables[TOKEN_VARIABLE], "host": jobs.by_id[&id].job.host});
+            if let Some(user) = &options.login {
+                (receipt["address"], receipt["user"]) = (json!(format!("192.0.2.{}", id % 254 + 1)), json!(user));
+            }
             jobs.edit_run(id, |entry| entry.artifacts = json!({ARTIFACT: receipt}));
         }
         let entry = &jobs.by_id[&id];

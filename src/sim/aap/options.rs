@@ -22,6 +22,8 @@ pub struct Options {
     pub lean_lists: bool,
     /// Each job leaves a receipt with its token and its host.
     pub receipts: bool,
+    /// The receipts also say how to log in: as this user, at an address that is reserved for examples.
+    pub login: Option<String>,
     pub max_page_size: usize,
     /// At first the create and delete templates of HostLease, then those of BareMetalInstance.
     pub templates: Vec<Template>,
@@ -43,6 +45,7 @@ impl Default for Options {
             children_readable: true,
             lean_lists: false,
             receipts: false,
+            login: None,
             max_page_size: 200,
             templates: (1..).zip(names).map(|(id, name)| Template::new(id, &name)).collect(),
         }

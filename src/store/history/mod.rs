@@ -25,7 +25,7 @@ pub struct History {
 
 /// Records what a command has just done to each of `hosts`, in the name of its user.
 pub async fn append(store: &dyn LeaseStore, hosts: &[String], activity: Activity) -> StoreResult<()> {
-    let (now, by) = (Timestamp::now(), user());
+    let (now, by) = (Timestamp::now(), Some(user()));
     let entries = hosts.iter().map(|host| Entry { by: by.clone(), ..Entry::new(now, host, None, activity) });
     Log::<Entry>::of(store).append(&mut entries.map(|entry| entry.encode()).collect()).await.map(drop)
 }

@@ -43,8 +43,13 @@ const USER_AGENT: &str = concat!("hostleased/", env!("CARGO_PKG_VERSION"));
 pub const RBAC_REMEDY: &str = "grant it with `kubectl apply -f config/rbac.yaml`";
 pub const EXPIRY_REMEDY: &str = "grant it with `kubectl apply -f config/rbac-expiry.yaml`";
 /// For what config/rbac.yaml keeps from the daemon on purpose.
-pub const PERSON_REMEDY: &str =
-    "name an operator's kubeconfig in HOSTLEASED__KUBERNETES__KUBECONFIG, since the daemon's may not do this";
+pub const PERSON_REMEDY: &str = "a tenant may do this only in their own namespace. The daemon's kubeconfig may not do it \
+                                 at all, so name an operator's kubeconfig in HOSTLEASED__KUBERNETES__KUBECONFIG";
+/// What a person is told in place of [`RBAC_REMEDY`]: the roles are most likely there, and not theirs.
+const TENANT_REMEDY: &str = "a tenant must name their own namespace, with -n or as NAMESPACE/NAME, or in \
+                             kubernetes.namespaces. The roles are in config/rbac.yaml";
+const OPERATOR_REMEDY: &str = "this is for operators, since it takes the daemon's own objects. An operator needs the \
+                               Role `hostleased` of config/rbac.yaml in that namespace";
 
 /// The objects of one resource, in one namespace or in all.
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +65,7 @@ pub enum Resource {
     Events,
     Elections,
     AccessReviews,
+    IdentityReviews,
 }
 
 impl Resource {
@@ -75,6 +81,7 @@ impl Resource {
             Self::Events => ("", "v1", "events"),
             Self::Elections => ("coordination.k8s.io", "v1", "leases"),
             Self::AccessReviews => ("authorization.k8s.io", "v1", "selfsubjectaccessreviews"),
+            Self::IdentityReviews => ("authentication.k8s.io", "v1", "selfsubjectreviews"),
         }
     }
 }
@@ -198,6 +205,8 @@ pub fn classify(status: Status, resource: Resource, remedy: &str) -> CallError {
 pub struct Api {
     client: Arc<RenewingClient>,
     clock: ServerClock,
+    /// It makes the calls of a command, and not those of the daemon.
+    pub for_person: bool,
 }
 
 /// The `Date` of the latest successful reply, and when it came.
@@ -220,7 +229,11 @@ impl ServerClock {
 
 impl Api {
     pub async fn new(kubeconfig: Option<&Path>, clock: ServerClock) -> StoreResult<Self> {
-        Ok(Self { client: Arc::new(RenewingClient::new(kubeconfig.map(Path::to_owned)).await?), clock })
+        Ok(Self {
+            client: Arc::new(RenewingClient::new(kubeconfig.map(Path::to_owned)).await?),
+            clock,
+            for_person: false,
+        })
     }
 
     pub async fn send<T: DeserializeOwned>(&self, call: Call) -> StoreResult<T> {
@@ -264,7 +277,12 @@ impl Api {
             _ => {}
         }
         let status = serde_json::from_slice(&read(reply.into_body()).await?).unwrap_or_default();
-        Err(classify(Status { code, ..status }, call.resource, call.remedy))
+        let remedy = match (call.remedy, call.resource) {
+            (RBAC_REMEDY, Resource::Leases(_)) if self.for_person => TENANT_REMEDY,
+            (RBAC_REMEDY, Resource::ConfigMaps) if self.for_person => OPERATOR_REMEDY,
+            (remedy, _) => remedy,
+        };
+        Err(classify(Status { code, ..status }, call.resource, remedy))
     }
 }
 

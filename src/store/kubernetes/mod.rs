@@ -18,7 +18,7 @@ use jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{OnceCell, oneshot, watch};
 
 pub use self::kubeconfig::settings as client_settings;
 use self::{
@@ -36,6 +36,9 @@ use crate::{
     lease::{API_GROUP, API_VERSION, Edit, Kind, Lease, LeaseKey, Status, Version},
 };
 
+/// Whoever asks for more namespaces than this is no tenant, and is better served by one list.
+const MAX_SEPARATE_LISTS: usize = 16;
+
 pub struct KubernetesStore {
     api: Api,
     /// Has its own connections, so that a renewal never waits behind other writes.
@@ -45,6 +48,8 @@ pub struct KubernetesStore {
     scope: Scope,
     broken_watches: watch::Sender<usize>,
     user: Option<String>,
+    /// The name that the cluster knows the user by, once a signature has been refused.
+    cluster_user: OnceCell<Option<String>>,
 }
 
 impl Watched for Lease {
@@ -61,10 +66,12 @@ impl KubernetesStore {
         let mut settings = settings.clone();
         settings.namespaces.sort();
         settings.namespaces.dedup();
-        Ok(Self { api, election_api, clock, settings, scope, broken_watches: watch::Sender::new(0), user: None })
+        let (broken_watches, cluster_user) = (watch::Sender::new(0), OnceCell::new());
+        Ok(Self { api, election_api, clock, settings, scope, broken_watches, user: None, cluster_user })
     }
 
-    pub fn signing_as(self, user: Option<String>) -> Self {
+    pub fn signing_as(mut self, user: Option<String>) -> Self {
+        self.api.for_person = user.is_some();
         Self { user, ..self }
     }
 
@@ -92,11 +99,20 @@ impl KubernetesStore {
         let (guard_id, kind) = (self.guard_id(), self.kind());
         let mut config_maps = Watcher::new(self, self.config_maps(), Some(config_map::SELECTOR));
         config_maps.list(|map| snapshot.extend(config_map::change(Update::Stored(map), &guard_id, kind))).await?;
-        let mut leases: Vec<_> = self.watched().map(|collection| Watcher::new(self, collection, None)).collect();
-        for watcher in &mut leases {
+        let leases = self.list_into(&mut snapshot, &[]).await?;
+        Ok((snapshot, config_maps, leases))
+    }
+
+    async fn list_into(&self, snapshot: &mut Snapshot, namespaces: &[&str]) -> StoreResult<Vec<Watcher>> {
+        let collections: Vec<_> = match namespaces.len() {
+            1..=MAX_SEPARATE_LISTS => namespaces.iter().map(|name| self.leases(name)).collect(),
+            _ => self.watched().collect(),
+        };
+        let mut watchers = Vec::from_iter(collections.into_iter().map(|leases| Watcher::new(self, leases, None)));
+        for watcher in &mut watchers {
             watcher.list(|lease| snapshot.leases.push(lease)).await?;
         }
-        Ok((snapshot, config_maps, leases))
+        Ok(watchers)
     }
 
     /// Our own words name a misspelt field better than the server's.
@@ -126,6 +142,17 @@ fn lease_change(update: Update<Lease>) -> Change {
     }
 }
 
+/// Adds the changes of `leases` to `streams`. The first watcher to lose its place ends them all.
+async fn merge(
+    mut streams: Vec<BoxStream<'static, Option<Change>>>,
+    leases: Vec<Watcher>,
+) -> StoreResult<BoxStream<'static, Change>> {
+    for watcher in leases {
+        streams.push(watcher.follow().await?.map(|update| update.map(lease_change)).boxed());
+    }
+    Ok(futures::stream::select_all(streams).scan((), |(), change| ready(change)).boxed())
+}
+
 #[async_trait]
 impl LeaseStore for KubernetesStore {
     fn kind(&self) -> Kind {
@@ -146,12 +173,19 @@ impl LeaseStore for KubernetesStore {
         let ours = config_maps.follow().await?.filter_map(move |update| {
             ready(update.map_or(Some(None), |update| config_map::change(update, &guard_id, kind).map(Some)))
         });
-        let mut watchers = vec![ours.boxed()];
-        for watcher in leases {
-            watchers.push(watcher.follow().await?.map(|update| update.map(lease_change)).boxed());
-        }
-        // The first watcher to lose its place ends them all.
-        Ok((snapshot, futures::stream::select_all(watchers).scan((), |(), change| ready(change)).boxed()))
+        Ok((snapshot, merge(vec![ours.boxed()], leases).await?))
+    }
+
+    async fn list_leases(&self, namespaces: &[&str]) -> StoreResult<Snapshot> {
+        let mut snapshot = Snapshot::default();
+        self.list_into(&mut snapshot, namespaces).await?;
+        Ok(snapshot)
+    }
+
+    async fn follow_leases(&self, namespaces: &[&str]) -> StoreResult<(Snapshot, BoxStream<'static, Change>)> {
+        let mut snapshot = Snapshot::default();
+        let leases = self.list_into(&mut snapshot, namespaces).await?;
+        Ok((snapshot, merge(Vec::new(), leases).await?))
     }
 
     fn broken_watches(&self) -> watch::Receiver<usize> {

@@ -1,13 +1,16 @@
 //! A person's changes to a lease, signed with their name.
 //!
 //! config/admission.yaml lets a tenant sign only with the name that the cluster knows them by. So a change that is
-//! refused is sent again unsigned, and any other cause of the refusal then shows by itself.
+//! refused is sent again under that name, and then unsigned. Any other cause of the refusal then shows by itself.
 
 use kube::api::{Patch, PatchParams};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{KubernetesStore, api::PERSON_REMEDY};
+use super::{
+    KubernetesStore,
+    api::{Collection, PERSON_REMEDY, Resource},
+};
 use crate::{
     lease::{
         Lease, LeaseKey, Version,
@@ -32,35 +35,50 @@ pub fn unsigned(manifest: &Value) -> Value {
 }
 
 impl KubernetesStore {
-    pub(super) async fn edit_signed(&self, key: &LeaseKey, patch: Value) -> StoreResult<Lease> {
-        let leases = self.leases(&key.namespace);
-        let (signed, unsigned) = (sign_edit(patch.clone(), self.user.as_deref()), sign_edit(patch, None));
-        match self.api.send(leases.merge(&key.name, &signed)).await {
-            Err(StoreError::Refused(_)) if signed != unsigned => {
-                self.api.send(leases.merge(&key.name, &unsigned)).await
-            }
-            outcome => outcome,
+    /// Makes a write under the first name that is not refused.
+    async fn signed<'a, T, F>(&'a self, write: impl Fn(Option<&'a str>) -> F) -> StoreResult<T>
+    where
+        F: Future<Output = StoreResult<T>>,
+    {
+        match write(self.user.as_deref()).await {
+            Err(StoreError::Refused(_)) if self.user.is_some() => {}
+            outcome => return outcome,
         }
-    }
-
-    pub(super) async fn apply_signed(&self, key: &LeaseKey, manifest: &Value) -> StoreResult<Lease> {
-        let unsigned = unsigned(manifest);
-        if self.user.is_some() {
-            match self.try_signed_apply(key, &unsigned).await {
+        if let Some(name) = self.cluster_user.get_or_init(|| self.ask_who_we_are()).await {
+            match write(Some(name)).await {
                 Err(StoreError::Refused(_)) => {}
                 outcome => return outcome,
             }
         }
-        self.send_apply(key, &unsigned, false).await
+        write(None).await
+    }
+
+    async fn ask_who_we_are(&self) -> Option<String> {
+        let reviews = Collection { resource: Resource::IdentityReviews, namespace: None };
+        let review: Value = self.api.send(reviews.create(&json!({}))).await.ok()?;
+        review["status"]["userInfo"]["username"].as_str().map(str::to_owned)
+    }
+
+    pub(super) async fn edit_signed(&self, key: &LeaseKey, patch: Value) -> StoreResult<Lease> {
+        let leases = self.leases(&key.namespace);
+        self.signed(|user| self.api.send(leases.merge(&key.name, &sign_edit(patch.clone(), user)))).await
+    }
+
+    pub(super) async fn apply_signed(&self, key: &LeaseKey, manifest: &Value) -> StoreResult<Lease> {
+        let unsigned = unsigned(manifest);
+        self.signed(|user| self.apply_as(key, &unsigned, user)).await
     }
 
     /// Only the API server can say what a manifest changes, since that depends on who set each field.
-    async fn try_signed_apply(&self, key: &LeaseKey, manifest: &Value) -> StoreResult<Lease> {
+    async fn apply_as(&self, key: &LeaseKey, manifest: &Value, user: Option<&str>) -> StoreResult<Lease> {
+        if user.is_none() {
+            return self.send_apply(key, manifest, false).await;
+        }
         let (old, new) = match self.api.find(self.leases(&key.namespace).get(&key.name)).await? {
             Some(old) => (old, self.send_apply(key, manifest, true).await?),
             None => (Value::Null, manifest.clone()),
         };
-        self.send_apply(key, &merged(manifest, &signatures(&old, &new, self.user.as_deref())), false).await
+        self.send_apply(key, &merged(manifest, &signatures(&old, &new, user)), false).await
     }
 
     pub(super) async fn send_apply<T: DeserializeOwned>(
@@ -81,12 +99,15 @@ impl KubernetesStore {
         if self.user.is_none() || lease.is_deleted() || lease.meta.finalizers.is_empty() {
             return version;
         }
-        let mut patch = sign_deletion(self.user.as_deref());
-        patch["metadata"]["resourceVersion"] = json!(version.to_string());
         // A field manager of its own has the time of just this signature.
         let options = PatchParams { field_manager: Some("hostleased-delete".into()), ..PatchParams::default() };
         let leases = self.leases(&lease.key.namespace);
-        let call = leases.call(|request| request.patch(&lease.key.name, &options, &Patch::Merge(patch)));
-        self.api.send::<Lease>(call).await.map_or(version, |signed| signed.meta.version)
+        let sign = |user| {
+            let mut patch = sign_deletion(user);
+            patch["metadata"]["resourceVersion"] = json!(version.to_string());
+            self.api
+                .send::<Lease>(leases.call(|request| request.patch(&lease.key.name, &options, &Patch::Merge(patch))))
+        };
+        self.signed(sign).await.map_or(version, |signed| signed.meta.version)
     }
 }

@@ -81,7 +81,7 @@ impl Rig {
     async fn apply(&self, name: &str, manifest: &Value) {
         let file = format!("{name}.json");
         self.write(&file, &manifest.to_string());
-        self.cli(&["apply", "-f", &file]).await.success();
+        self.cli(&["apply", "-f", &file, "--shorten"]).await.success();
     }
 
     pub async fn delete(&self, name: &str) {
