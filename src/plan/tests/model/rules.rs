@@ -229,6 +229,10 @@ impl State {
     /// Before a lease's spec or metadata is changed.
     pub fn judge_edit(&mut self, index: usize, edit: &Edit) {
         match edit {
+            // It leaves a host whose BMC has failed.
+            Edit::Assign { host_id, .. } if host_id.is_empty() => {
+                self.require(Rule::DirtyStays, self.jobs.iter().all(|job| job.lease != index));
+            }
             Edit::Assign { host_id, .. } => {
                 let host = host_index(host_id).unwrap();
                 self.require(Rule::OneHolder, self.store.holder(host) == Some(index));
