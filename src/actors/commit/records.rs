@@ -35,10 +35,8 @@ impl Writer<'_> {
         if record.version.is_none() {
             return self.claim(lease, record).await;
         }
-        let mut record = self.completed(record, lease);
-        if let Some(tenancy) = &mut record.tenancy {
-            tenancy.until = releases.then(|| tenancy.until.unwrap_or(self.leader.services.now()));
-        }
+        let services = &self.leader.services;
+        let record = usage::updated(record, lease, &services.settings.borrow().hosts, releases.then(|| services.now()));
         self.put_record(&record).await
     }
 
@@ -53,8 +51,7 @@ impl Writer<'_> {
 
     async fn claim(&mut self, lease: &Lease, record: &HostRecord) -> StoreResult<()> {
         let services = &self.leader.services;
-        let begin = || usage::begin(&services.settings.borrow().hosts, &record.host, services.now());
-        let record = HostRecord { tenancy: (!lease.is_host_wipe()).then(begin), ..record.clone() };
+        let record = usage::claimed(record, lease, &services.settings.borrow().hosts, services.now());
         self.put_record(&record).await?;
         self.tell(lease, &record.host, ActivityKind::Claimed);
         Ok(())
@@ -64,7 +61,8 @@ impl Writer<'_> {
     pub(super) async fn give_up_record(&mut self, lease: &Lease, record: &HostRecord) -> StoreResult<()> {
         // Until it has our finalizer, a lease has had no use of a host.
         if lease.has_finalizer() {
-            self.leader.history.settle(&self.completed(record, lease)).await;
+            let record = usage::completed(record.clone(), lease, &self.leader.services.settings.borrow().hosts);
+            self.leader.history.settle(&record).await;
         }
         self.delete_record(record).await?;
         self.tell(lease, &record.host, ActivityKind::Released);
@@ -95,10 +93,6 @@ impl Writer<'_> {
             self.tell(&holder, host, ActivityKind::Released);
         }
         Ok(())
-    }
-
-    fn completed(&self, record: &HostRecord, lease: &Lease) -> HostRecord {
-        usage::completed(record.clone(), lease, &self.leader.services.settings.borrow().hosts)
     }
 
     fn tell(&self, lease: &Lease, host: &str, kind: ActivityKind) {

@@ -50,7 +50,7 @@ impl Line for Tenure {
 }
 
 /// A tenancy of the host with this id, which may be a former one.
-pub fn begin(hosts: &HostList, id: &str, since: Timestamp) -> Tenancy {
+fn begin(hosts: &HostList, id: &str, since: Timestamp) -> Tenancy {
     let host = hosts.get(id).or_else(|| hosts.values().find(|host| host.ids().any(|its_id| its_id == id)));
     Tenancy { host_type: host.and_then(|host| host.host_type.clone()).unwrap_or_default(), since, until: None }
 }
@@ -59,6 +59,20 @@ pub fn begin(hosts: &HostList, id: &str, since: Timestamp) -> Tenancy {
 pub fn completed(mut record: HostRecord, lease: &Lease, hosts: &HostList) -> HostRecord {
     if record.tenancy.is_none() && !lease.is_host_wipe() {
         record.tenancy = Some(begin(hosts, &record.host, lease.meta.created));
+    }
+    record
+}
+
+/// The record as `lease` stores it to claim the host.
+pub fn claimed(record: &HostRecord, lease: &Lease, hosts: &HostList, now: Timestamp) -> HostRecord {
+    HostRecord { tenancy: (!lease.is_host_wipe()).then(|| begin(hosts, &record.host, now)), ..record.clone() }
+}
+
+/// The record as its holder stores it again. `released` is the time, if the lease is letting go.
+pub fn updated(record: &HostRecord, lease: &Lease, hosts: &HostList, released: Option<Timestamp>) -> HostRecord {
+    let mut record = completed(record.clone(), lease, hosts);
+    if let Some(tenancy) = &mut record.tenancy {
+        tenancy.until = released.map(|now| tenancy.until.unwrap_or(now));
     }
     record
 }
@@ -80,37 +94,43 @@ pub async fn read(
     period: Range<Timestamp>,
     now: Timestamp,
 ) -> StoreResult<(Vec<Total>, Gaps)> {
-    let mut tally = Tally { period, ends: HashMap::new() };
     // The records come first, so that a release between the two reads is seen twice rather than never.
-    let Snapshot { leases, records, .. } = store.list().await?;
-    let leases: HashMap<_, _> = leases.iter().map(|lease| (&lease.key, lease)).collect();
-    for record in records {
-        let holder = leases.get(&record.holder.key()).copied().filter(|lease| record.holder.is_alive_as(Some(*lease)));
-        let record = match holder {
-            Some(lease) => completed(record, lease, hosts),
-            None => record,
-        };
-        Tenure::of(&record, now).into_iter().for_each(|tenure| tally.add(tenure));
-    }
+    let mut tally = Tally::of_records(store.list().await?, hosts, period, now);
     let gaps = Log::<Tenure>::of(store).read(|tenure, _| tally.add(tenure)).await?;
     Ok((tally.totals(), gaps))
 }
 
-struct Tally {
+/// Adds up tenures, and counts one that comes twice once.
+pub struct Tally {
     period: Range<Timestamp>,
     /// The end of each tenure, by its namespace and type, and its uid, host and start.
     ends: HashMap<([String; 2], [String; 2], Timestamp), Timestamp>,
 }
 
 impl Tally {
-    fn add(&mut self, Tenure { namespace, uid, host, host_type, from, to }: Tenure) {
+    /// Begins with the time that the host records still have.
+    pub fn of_records(stored: Snapshot, hosts: &HostList, period: Range<Timestamp>, now: Timestamp) -> Self {
+        let mut tally = Self { period, ends: HashMap::new() };
+        let leases: HashMap<_, _> = stored.leases.iter().map(|lease| (&lease.key, lease)).collect();
+        for record in stored.records {
+            let holder = leases.get(&record.holder.key()).filter(|lease| record.holder.is_alive_as(Some(**lease)));
+            let record = match holder {
+                Some(lease) => completed(record, lease, hosts),
+                None => record,
+            };
+            Tenure::of(&record, now).into_iter().for_each(|tenure| tally.add(tenure));
+        }
+        tally
+    }
+
+    pub fn add(&mut self, Tenure { namespace, uid, host, host_type, from, to }: Tenure) {
         if from.max(self.period.start) < to.min(self.period.end) {
             let end = self.ends.entry(([namespace, host_type], [uid, host], from)).or_insert(to);
             *end = to.max(*end);
         }
     }
 
-    fn totals(self) -> Vec<Total> {
+    pub fn totals(self) -> Vec<Total> {
         let mut groups = BTreeMap::<_, (HashSet<String>, SignedDuration)>::new();
         for ((group, [uid, _], from), to) in self.ends {
             let (leases, held) = groups.entry(group).or_default();

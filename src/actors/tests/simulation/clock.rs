@@ -49,6 +49,7 @@ impl World {
         let (error_before, acting) = (ERROR.get(), self.acting_until > Some(Instant::now()));
         if error < error_before || error > error_before && !acting {
             self.note(if error < error_before { "jump back" } else { "jump forward" }, format!("to {error:#} off"));
+            self.note_in_a_grace("jump");
             self.jumps.push(Jump { at: Instant::now(), error_before });
             ERROR.set(error);
         }
@@ -59,6 +60,15 @@ impl World {
     fn recent_errors(&self) -> impl Iterator<Item = SignedDuration> {
         let recent = self.jumps.iter().rev().take_while(|jump| jump.at.elapsed() < GRACE);
         recent.map(|jump| jump.error_before).chain([ERROR.get()])
+    }
+
+    /// The earliest and the latest that the wall clock has shown between two true times.
+    pub fn wall_times(&self, from: Timestamp, to: Timestamp) -> [Timestamp; 2] {
+        let later_jumps = self.jumps.iter().filter(|jump| clock() - jump.at.elapsed() >= from);
+        let (within, after): (Vec<_>, Vec<_>) = later_jumps.partition(|jump| clock() - jump.at.elapsed() <= to);
+        let at_the_end = after.first().map_or(ERROR.get(), |jump| jump.error_before);
+        let errors = || within.iter().map(|jump| jump.error_before).chain([at_the_end]);
+        [from + errors().min().unwrap(), to + errors().max().unwrap()]
     }
 
     /// The latest that a daemon has any excuse to think it is.

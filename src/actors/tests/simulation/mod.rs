@@ -106,7 +106,7 @@ impl Site {
             sleep(pause).await;
             match roll {
                 0..6 => {
-                    self.world.get().note("crash", daemon);
+                    self.world.get().note_crash(daemon);
                     self.engines[daemon] = None;
                 }
                 6..8 => {
@@ -129,7 +129,7 @@ impl Site {
 
     /// No daemon sees this jump.
     fn reboot_with_another_time(&mut self) {
-        self.world.get().note("crash", "both");
+        (0..2).for_each(|daemon| self.world.get().note_crash(daemon));
         self.engines = [None, None];
         self.world.get().jump_clock();
         self.start_daemons();
@@ -137,7 +137,7 @@ impl Site {
 
     /// With no more faults, and an operator who does as the messages say, every lease must settle and go quiet.
     async fn calm(&mut self) {
-        let Variant { hosts, terms, clock_jumps, .. } = self.world.get().variant;
+        let Variant { hosts, terms, .. } = self.world.get().variant;
         self.world.get().mend_everything();
         self.start_daemons();
         while !self.world.get().set_clock_error(SignedDuration::ZERO) {
@@ -153,10 +153,7 @@ impl Site {
         sleep(MINUTE * 60).await;
         let quiet = self.world.get().deeds == deeds;
         self.world.get().require(quiet, "a fleet at rest is neither written nor acted on");
-        // Usage is by the wall clock, so it is as wrong as that was.
-        if !clock_jumps {
-            promises::judge_usage(&Link { world: self.world.clone(), daemon: 0 }).await;
-        }
+        promises::judge_usage(&Link { world: self.world.clone(), daemon: 0 }).await;
     }
 }
 
@@ -188,7 +185,8 @@ fn seeds() -> (Vec<u64>, Duration) {
 const EVENTS: &str = "crash, launch, lost launch, cancel, reset, Ready, gone, panic, relist, false failure, stranger, \
     blanked, damaged, cordon, maintenance, late maintenance, HostMaintenance, uncordon, forced, wipe asked, own wipe, \
     died, critical, pulled, faulty, free off, deadline, bad deadline, Expired, extended, late extension, host expired, \
-    jump back, jump forward, Locked, QuotaExceeded, group placed, usage";
+    jump back, jump forward, Locked, QuotaExceeded, group placed, usage, cordon passed over, fault passed over, \
+    dirt passed over, crash in a wipe, crash in a grace, jump in a grace";
 
 #[test]
 fn no_storm_breaks_a_promise() {

@@ -285,7 +285,7 @@ impl LeaseStore for Link {
         self.ask(move |world| {
             world.check_version(&lease)?;
             world.note("edit", format!("{} {edit:?}", lease.key));
-            if matches!(edit, Edit::Assign { .. }) {
+            if matches!(&edit, Edit::Assign { host_id, .. } if !host_id.is_empty()) {
                 world.judge_assignment(&lease);
             }
             Ok(world.put_lease(lease))

@@ -41,7 +41,7 @@ impl World {
         }
     }
 
-    fn annotate(&mut self, kind: &str, lease: &Lease, annotation: &str, value: Value) {
+    pub fn annotate(&mut self, kind: &str, lease: &Lease, annotation: &str, value: Value) {
         self.note(kind, &lease.key);
         self.patch(lease, &json!({"metadata": {"annotations": {annotation: value}}}));
     }

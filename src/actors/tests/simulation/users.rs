@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     fault::Reason,
-    lease::{Edit, Guard, HostRecord, Lease, LeaseKey, PAUSED_ANNOTATION, Request},
+    lease::{Edit, Guard, HostRecord, LOCKED_ANNOTATION, Lease, LeaseKey, PAUSED_ANNOTATION, Request},
 };
 
 /// More than there are hosts, and few enough that names are used again.
@@ -157,6 +157,10 @@ impl World {
     fn decide_for(&mut self, lease: &Lease) {
         let message = lease.status.headline().message;
         self.require(message.contains("AAP no longer shows"), format!("{} needs no decision: {message}", lease.key));
+        if lease.is_locked() {
+            // `reprovision` is ignored until then.
+            return self.annotate("unlocked", lease, LOCKED_ANNOTATION, Value::Null);
+        }
         self.request(lease, if lease.spec.has_template() { Request::Reprovision } else { Request::Adopt });
     }
 

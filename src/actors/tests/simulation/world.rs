@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     actors::services::Settings,
-    lease::{Lease, Phase},
+    lease::{Lease, Operation, Phase},
 };
 
 /// How long an action may take from the write that allowed it until it arrives.
@@ -119,6 +119,24 @@ impl World {
 
     pub fn note(&mut self, kind: impl Display, detail: impl Display) {
         self.history.push(format!("[{}] {kind}: {detail}", clock()));
+    }
+
+    pub fn note_crash(&mut self, daemon: usize) {
+        self.note("crash", daemon);
+        if self.store.leader() == Some(daemon) {
+            if self.store.leases.values().any(|lease| lease.is_host_wipe() && !lease.status.jobs.is_empty()) {
+                self.note("crash in a wipe", daemon);
+            }
+            self.note_in_a_grace("crash");
+        }
+    }
+
+    pub fn note_in_a_grace(&mut self, what: &str) {
+        let has_begun =
+            |lease: &Lease| Operation::of(&lease.status).unwrap().is_some_and(|op| op.expiry.off_since.is_some());
+        if let Some(lease) = self.store.leases.values().find(|lease| !lease.is_deleted() && has_begun(lease)).cloned() {
+            self.note(format!("{what} in a grace"), &lease.key);
+        }
     }
 
     pub fn require(&mut self, kept: bool, promise: impl Display) {

@@ -148,7 +148,9 @@ fn a_clock_that_leaps_past_the_grace_deletes_nothing_for_an_hour() {
             sleep(MINUTE * 59).await;
             assert!(!site.world.get().store.leases[&key].is_deleted());
             sleep(MINUTE * 120).await;
-            assert_eq!(site.world.get().store.leases.contains_key(&key), server_time, "{server_time} {reboots}");
+            // Its wipe may not get through, since each job now looks a year overdue.
+            let is_kept = site.world.get().store.leases.get(&key).is_some_and(|lease| !lease.is_deleted());
+            assert_eq!(is_kept, server_time, "{server_time} {reboots}");
         });
     }
 }

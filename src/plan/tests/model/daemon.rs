@@ -14,7 +14,7 @@ use crate::{
     fault::{Delivery, Reason},
     host::{Cordon, Health, HostStatus, PowerState, Withdrawal},
     job::JobReport,
-    lease::{HostRecord, Kind, Lease, Version},
+    lease::{Edit, HostRecord, Kind, Lease, Version},
     plan::{
         self, Action, Admission, AfterCommit, Backoff, CommitError, Driver, FleetIndex, HostBinding, Observation,
         Write, WriteError,
@@ -139,6 +139,8 @@ pub struct Commit {
     pub host: Option<usize>,
     /// Set by a write that gives the right to send the action.
     pub warrant: Option<super::rules::Warrant>,
+    /// The host was in maintenance when the action was recorded.
+    in_maintenance: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -166,12 +168,16 @@ pub enum DaemonStep {
     FindJobsLeft(usize),
     AapFails(usize),
     Crash,
+    /// After the call that comes first in a write or a sweep, for the sake of the usage.
+    CrashInWrite(usize),
+    CrashInSweep(usize),
 }
 
 impl DaemonStep {
     pub fn is_fault(self) -> bool {
         match self {
             Self::Write(_, outcome) => outcome != Outcome::Answered,
+            Self::CrashInWrite(_) | Self::CrashInSweep(_) => true,
             _ => matches!(self, Self::PermitExpires(_) | Self::ReadFails(_) | Self::AapFails(_) | Self::Crash),
         }
     }
@@ -191,11 +197,8 @@ impl State {
             offer(self.view.known.marks[index] != self.store.marks[index], &[WatchMarks(index)]);
         }
         for (lease, actor) in self.actors.iter().enumerate() {
-            let under_way = actor.commit.as_ref().map(|commit| (&commit.decision, commit.written));
-            let Some((decision, written)) = under_way.or(actor.decision.as_ref().map(|decision| (decision, 0))) else {
-                continue;
-            };
-            let write = decision.commit.as_ref().and_then(|commit| commit.writes.get(written));
+            let write = self.next_write(lease).map(|(write, _)| write);
+            offer(write.is_some_and(|write| self.needs_preparing(write)), &[CrashInWrite(lease)]);
             let outcomes = [Outcome::Answered, Outcome::RequestLost, Outcome::ReplyLost];
             offer(write.is_some(), &outcomes.map(|outcome| Write(lease, outcome)));
             offer(
@@ -206,7 +209,7 @@ impl State {
                 actor.commit.as_ref().is_some_and(|commit| commit.action.is_some()),
                 &[Send(lease), PermitExpires(lease)],
             );
-            if actor.commit.is_none() {
+            if let (None, Some(decision)) = (&actor.commit, &actor.decision) {
                 let (probes, recovers) = (&decision.probes, actor.driver.seen.aap_failures.is_some());
                 let follows_jobs = probes.poll.is_some() || !probes.searches.is_empty();
                 let seen_job = actor.driver.seen.job.as_ref().filter(|seen| !seen.outdated).map(|seen| &seen.report);
@@ -225,9 +228,20 @@ impl State {
             }
         }
         for record in self.view.fleet.orphaned_records() {
-            offer(true, &[Sweep(host_index(&record.host).unwrap())]);
+            let host = host_index(&record.host).unwrap();
+            offer(true, &[Sweep(host)]);
+            offer(self.usage.is_some(), &[CrashInSweep(host)]);
         }
         offer(true, &[Crash]);
+    }
+
+    /// The write that the lease's actor would make next, and the commit that it is from.
+    pub fn next_write(&self, lease: usize) -> Option<(&Write, &plan::Commit)> {
+        let actor = &self.actors[lease];
+        let under_way = actor.commit.as_ref().map(|commit| (&commit.decision, commit.written));
+        let (decision, written) = under_way.or(actor.decision.as_ref().map(|decision| (decision, 0)))?;
+        let commit = decision.commit.as_ref()?;
+        Some((commit.writes.get(written)?, commit))
     }
 
     pub fn take_daemon_step(&mut self, step: DaemonStep, world: &World) {
@@ -243,19 +257,26 @@ impl State {
                 if step.is_fault() {
                     return self.note(lease, call.failure(|| Delivery::Unsent, || Delivery::Unsent));
                 }
-                self.judge_send(&call);
+                self.judge_send(&call, commit.in_maintenance);
                 self.wire.push(call);
             }
             DaemonStep::Sweep(host) => {
-                let record = self.view.known.records[host].as_deref().cloned().unwrap();
-                if self.is_gone(&record.holder) {
-                    self.write_record(None, &record, true);
+                if let Some(record) = self.begin_sweep(host) {
+                    let is_clean = record.dirty.is_none();
+                    self.write_record(None, &HostRecord { tenancy: None, ..record }, is_clean);
                     self.see_record(host);
                 }
             }
-            DaemonStep::Crash => {
-                (0..2).for_each(|lease| self.dismiss(lease));
-                self.view = View::listed(&self.store, world);
+            DaemonStep::Crash => self.crash(world),
+            DaemonStep::CrashInSweep(host) => {
+                self.begin_sweep(host);
+                self.crash(world);
+            }
+            DaemonStep::CrashInWrite(lease) => {
+                let write = self.next_write(lease).unwrap().0.clone();
+                let commit = self.take_commit(lease);
+                self.prepare(lease, &commit.lease, &write);
+                self.crash(world);
             }
             DaemonStep::Read(lease)
             | DaemonStep::ReadFails(lease)
@@ -265,6 +286,18 @@ impl State {
             | DaemonStep::FindJobsLeft(lease)
             | DaemonStep::AapFails(lease) => self.probe(lease, step),
         }
+    }
+
+    fn begin_sweep(&mut self, host: usize) -> Option<HostRecord> {
+        let record = self.view.known.records[host].as_deref().cloned().filter(|record| self.is_gone(&record.holder))?;
+        self.settle(&record);
+        Some(record)
+    }
+
+    fn crash(&mut self, world: &World) {
+        (0..2).for_each(|lease| self.dismiss(lease));
+        self.pass_a_second();
+        self.view = View::listed(&self.store, world);
     }
 
     fn probe(&mut self, lease: usize, step: DaemonStep) {
@@ -358,7 +391,7 @@ impl State {
         });
     }
 
-    fn see_record(&mut self, host: usize) {
+    pub fn see_record(&mut self, host: usize) {
         self.view.change_for(("record", host, &self.store.records[host], self.store.record_versions[host]), |view| {
             view.take_record(host, &self.store);
             view.review();
@@ -387,6 +420,7 @@ impl State {
                 action: None,
                 host,
                 warrant: None,
+                in_maintenance: false,
             }
         })
     }
@@ -396,6 +430,7 @@ impl State {
         let decision = commit.decision.clone();
         let sealed = decision.commit.as_ref().unwrap();
         let write = &sealed.writes[commit.written];
+        self.prepare(lease, &commit.lease, write);
         let stored =
             matches!(outcome, Outcome::Answered | Outcome::ReplyLost) && self.apply(lease, sealed, &mut commit);
         if outcome == Outcome::Answered {
@@ -440,10 +475,14 @@ impl State {
             self.judge_commit(index, &sealed.writes);
         }
         let cause = (commit.decision.clone(), commit.written);
+        let releases = matches!(sealed.writes.last(), Some(Write::Edit(Edit::Release { .. })));
         match &sealed.writes[commit.written] {
-            Write::PutRecord(record) => return self.write_record(Some(index), record, false),
+            Write::PutRecord(record) => {
+                return self.write_record(Some(index), &self.stamped(record, &commit.lease, false, releases), false);
+            }
             Write::TakeRecord { record, from } => {
-                return self.is_gone(from) && self.write_record(Some(index), record, false);
+                let record = self.stamped(record, &commit.lease, true, releases);
+                return self.is_gone(from) && self.write_record(Some(index), &record, false);
             }
             Write::DeleteRecord(record) => return self.write_record(Some(index), record, true),
             _ if !current => return false,
@@ -453,8 +492,9 @@ impl State {
                 commit.lease.change_for(cause, delete);
             }
             Write::Status(status) => {
-                let forbidden = sealed.touches_host() && commit.host.is_some_and(|host| self.in_maintenance(host));
-                commit.warrant = self.judge_status(index, status, sealed.action.as_ref()).filter(|_| !forbidden);
+                commit.in_maintenance =
+                    sealed.has_action() && commit.host.is_some_and(|host| self.in_maintenance(host));
+                commit.warrant = self.judge_status(index, status, sealed.action.as_ref());
                 commit.lease.change_for(cause, |lease| lease.status = status.clone());
             }
             Write::Edit(edit) => {
@@ -474,11 +514,11 @@ impl State {
         self.store.change(|store| store.leases[index] = (!removed).then_some(lease));
     }
 
-    fn is_gone(&self, holder: &crate::lease::Holder) -> bool {
+    pub fn is_gone(&self, holder: &crate::lease::Holder) -> bool {
         !self.store.leases.iter().any(|lease| holder.is_alive_as(lease.as_deref()))
     }
 
-    fn write_record(&mut self, writer: Option<usize>, record: &HostRecord, delete: bool) -> bool {
+    pub fn write_record(&mut self, writer: Option<usize>, record: &HostRecord, delete: bool) -> bool {
         let host = host_index(&record.host).unwrap();
         let stored = self.store.records[host].as_ref().and_then(|stored| stored.version);
         if stored != record.version {

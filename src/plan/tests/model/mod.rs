@@ -15,6 +15,8 @@
 //!   read before a record is taken from a holder. The fleet limits grant every turn at once.
 //! - A person who abandons a lease, or removes it by force, answers for any job that it leaves running. A host's own
 //!   wipe waits for such a job, once its launch has reached AAP.
+//! - The usage log takes every line, and a record the time of its release. The simulation loses those writes too, and
+//!   has the usage's clock jump.
 //! - A host's fault is stored from outside: the host monitor has its own tests, and is in the simulation.
 //! - A lease that leaves a clean host does not wait for a reset in flight there. To the next lease, that is drift.
 //! - Time passes in steps that outlast every short timer, and only when the daemon has nothing in hand, though its
@@ -25,12 +27,14 @@
 mod daemon;
 mod rules;
 mod servers;
+mod situations;
 mod state;
+mod usage;
 mod users;
 mod worlds;
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::{Arc, Mutex},
 };
 
@@ -39,6 +43,7 @@ use stateright::{Checker, HasDiscoveries, Model, Property};
 use self::{
     rules::Rule,
     servers::ServerStep,
+    situations::Situation,
     state::{Cost, State, Step, fingerprint},
 };
 use crate::{
@@ -59,6 +64,8 @@ struct World {
     start: State,
     settling: Mutex<HashSet<u64>>,
     reasons: Mutex<BTreeSet<Reason>>,
+    /// Those that it must reach, and how many steps have met each.
+    situations: Mutex<BTreeMap<Situation, usize>>,
 }
 
 impl World {
@@ -91,6 +98,9 @@ impl World {
             Cost::Fault => next.faults_left -= 1,
             Cost::UserAction => next.user_actions_left -= 1,
         }
+        if matches!(step, Step::Person(..) | Step::Server(ServerStep::JobSucceeds(_))) {
+            next.pass_a_second();
+        }
         match step {
             Step::Daemon(step) => next.take_daemon_step(step, self),
             Step::Server(step) => next.take_server_step(step),
@@ -98,6 +108,7 @@ impl World {
         }
         next.think(self);
         next.judge_ready();
+        next.judge_usage();
         next
     }
 
@@ -131,8 +142,8 @@ impl World {
         outcome.inspect(|_| self.settling.lock().unwrap().extend(passed)).is_ok()
     }
 
-    /// Panics with the shortest way to break a rule. Returns the number of states and the reasons that were shown.
-    fn check(self, threads: usize) -> (usize, BTreeSet<Reason>) {
+    /// Panics with the shortest way to break a rule. Returns the number of states, and what was reached.
+    fn check(self, threads: usize) -> (usize, BTreeSet<Reason>, BTreeMap<Situation, usize>) {
         let checker = self.checker().threads(threads).finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join();
         let world = checker.model();
         if let Some((rule, path)) = checker.discoveries().into_iter().min_by_key(|(rule, _)| *rule) {
@@ -142,7 +153,7 @@ impl World {
             let rest = then.iter().fold(end, |state, step| world.after(&state, *step));
             panic!("broken: {rule}\nsteps: {:?}\nthen: {then:?}\n{rest}", path.into_actions());
         }
-        (checker.unique_state_count(), world.reasons.lock().unwrap().clone())
+        (checker.unique_state_count(), world.reasons.lock().unwrap().clone(), world.situations.lock().unwrap().clone())
     }
 }
 
@@ -159,7 +170,11 @@ impl Model for World {
     }
 
     fn next_state(&self, state: &State, step: Step) -> Option<State> {
-        Some(self.after(state, step))
+        let next = self.after(state, step);
+        for (situation, count) in self.situations.lock().unwrap().iter_mut() {
+            *count += usize::from(situation.is_met(state, step, &next));
+        }
+        Some(next)
     }
 
     fn properties(&self) -> Vec<Property<Self>> {
@@ -171,6 +186,9 @@ impl Model for World {
             Property::<Self>::always("no job or reset without a cause", |_, state| state.keeps(Rule::Cause)),
             Property::<Self>::always("no dirty host passed on unasked", |_, state| state.keeps(Rule::DirtyStays)),
             Property::<Self>::always("never one host to two leases", |_, state| state.keeps(Rule::OneHolder)),
+            Property::<Self>::always("nothing is done in maintenance", |_, state| state.keeps(Rule::Maintenance)),
+            Property::<Self>::always("a group waits until it fits", |_, state| state.keeps(Rule::WholeGroup)),
+            Property::<Self>::always("a lease's time counts once", |_, state| state.keeps(Rule::TimeCountsOnce)),
             Property::<Self>::always("only a free host is allocated", |_, state| state.keeps(Rule::OnlyFreeHosts)),
             Property::<Self>::always("no quota is passed", |_, state| state.keeps(Rule::Quota)),
             Property::<Self>::always("no deletion before the grace has passed", |_, state| state.keeps(Rule::Grace)),

@@ -22,9 +22,12 @@ pub enum Rule {
     Cause,
     DirtyStays,
     OneHolder,
+    Maintenance,
     OnlyFreeHosts,
+    WholeGroup,
     Quota,
     Grace,
+    TimeCountsOnce,
 }
 
 /// The right to send an action, which comes from storing a status that records it in a lease that is ours to act on.
@@ -92,6 +95,11 @@ impl State {
                 self.require(Rule::DirtyStays, self.may_use(index, host));
             }
         }
+    }
+
+    /// After every step.
+    pub fn judge_usage(&mut self) {
+        self.require(Rule::TimeCountsOnce, self.counts_time_once());
     }
 
     fn is_truly_ready(&self, index: usize, lease: &Lease) -> bool {
@@ -164,8 +172,9 @@ impl State {
         (ours && recorded).then_some(warrant)
     }
 
-    pub fn judge_send(&mut self, call: &Call) {
+    pub fn judge_send(&mut self, call: &Call, recorded_in_maintenance: bool) {
         self.require(Rule::Authority, call.warrant.is_some());
+        self.require(Rule::Maintenance, !recorded_in_maintenance || matches!(*call.action, Action::Cancel { .. }));
         if matches!(*call.action, Action::Launch { .. }) && self.store.alive(call.lease).is_some() {
             self.require(Rule::DirtyStays, self.store.is_dirty(call.host));
         }
@@ -208,6 +217,13 @@ impl State {
         self.require(Rule::OneHolder, self.store.live_holder(host).is_none_or(|holder| Some(holder) == writer));
         if let Some(quota) = self.quota.filter(|_| record.is_some() && self.store.live_holder(host).is_none()) {
             self.require(Rule::Quota, (0..2).filter_map(|host| self.store.live_holder(host)).count() < quota);
+        }
+        let member =
+            writer.and_then(|writer| self.store.alive(writer)).filter(|it| it.meta.labels.contains_key(GROUP_LABEL));
+        let known = &self.view.known;
+        if member.is_some() && record.is_some() && known.records.iter().all(Option::is_none) {
+            let is_complete = (0..2).all(|lease| known.alive(lease).is_some_and(|lease| !lease.is_deleted()));
+            self.require(Rule::WholeGroup, is_complete && known.marks[0].withdrawal.is_none());
         }
         if self.store.is_dirty(host) {
             let stays_dirty = record.is_some_and(|record| record.dirty.is_some());
@@ -293,7 +309,7 @@ impl State {
             }
             Some(Reason::NoFreeHost) if lease.meta.labels.contains_key(GROUP_LABEL) => {
                 let other = store.alive(1 - index);
-                let disturbed = store.marks[0].version > 0 || other.is_none_or(|other| other.is_paused());
+                let disturbed = store.marks[0].withdrawal.is_some() || other.is_none_or(|other| other.is_paused());
                 let holds_nothing = (0..2).all(|host| store.holder(host) != Some(index));
                 disturbed && holds_nothing
             }

@@ -17,6 +17,7 @@ use super::{
     daemon::{Actor, DaemonStep, View},
     rules::Rule,
     servers::{AapJob, Call, Machine, ServerStep},
+    usage::Usage,
     users::{Asked, UserAction},
 };
 use crate::{
@@ -164,6 +165,8 @@ pub struct State {
     pub faults_left: u8,
     /// The most hosts that the leases may hold.
     pub quota: Option<usize>,
+    /// Only some worlds count it, since it tells many states apart.
+    pub usage: Option<Shared<Usage>>,
     pub broken: Option<Rule>,
 }
 

@@ -138,7 +138,11 @@ impl State {
         asked.decided |= matches!(user_action, UserAction::Ask(Request::Adopt | Request::Reprovision));
         asked.abandoned |= user_action == UserAction::Ask(Request::Abandon);
         asked.obscured |= user_action == UserAction::LoseStatus;
-        if let Some(host) = host_index(&lease.spec.host_id).filter(|_| user_action == UserAction::ToggleHost) {
+        let named = host_index(&lease.spec.host_id);
+        if let Some(usage) = self.usage.as_mut().filter(|_| user_action == UserAction::Purge) {
+            usage.change(|usage| usage.purged[index] = true);
+        }
+        if let Some(host) = named.filter(|_| user_action == UserAction::ToggleHost) {
             // A reset may yet land on the host that it leaves.
             self.change_machine(host, |machine| machine.disturbed = true);
         }

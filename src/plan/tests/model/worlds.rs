@@ -1,6 +1,6 @@
 //! The worlds that are checked, and how far. `scripts/model-check` chooses larger bounds through `MODEL_CHECK`.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -8,6 +8,7 @@ use super::{
     World,
     daemon::View,
     servers::{AapJob, Machine},
+    situations::Situation::{self, *},
     state::{HOSTS, LEASES, Shared, State, Step, digest},
     users::UserAction::{self, *},
 };
@@ -69,6 +70,7 @@ impl World {
             start: start.clone(),
             settling: Default::default(),
             reasons: Default::default(),
+            situations: Default::default(),
         };
         start.view = View::listed(&start.store, &world);
         start.think(&world);
@@ -81,6 +83,16 @@ impl World {
         self
     }
 
+    fn meeting(self, situations: &[Situation]) -> Self {
+        self.situations.lock().unwrap().extend(situations.iter().map(|situation| (*situation, 0)));
+        self
+    }
+
+    fn counting_time(mut self) -> Self {
+        self.start.usage = Some(Shared::default());
+        self
+    }
+
     fn then(mut self, lease: usize, user_action: UserAction) -> Self {
         self.start =
             self.after(&State { user_actions_left: 1, ..self.start.clone() }, Step::Person(lease, user_action));
@@ -88,29 +100,32 @@ impl World {
     }
 }
 
-/// Within its own bounds all of `reasons` must be reached, so that a world cannot pass by going nowhere.
+/// Within its own bounds a world must reach `reasons` and its situations, so that it cannot pass by going nowhere.
 fn check(name: &str, world: impl Fn() -> World, quick: &[Bound], deep: &[Bound], reasons: &[Reason]) {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let (bounds, threads, reasons) = match std::env::var("MODEL_CHECK").as_deref() {
-        Err(_) => (quick.to_vec(), 1, reasons),
-        Ok("deep") => (deep.to_vec(), cores, reasons),
+    let (bounds, threads, is_own) = match std::env::var("MODEL_CHECK").as_deref() {
+        Err(_) => (quick.to_vec(), 1, true),
+        Ok("deep") => (deep.to_vec(), cores, true),
         Ok(bound) => {
             let bound = bound
                 .split_once(',')
                 .and_then(|(user_actions, faults)| user_actions.parse().ok().zip(faults.parse().ok()));
-            (vec![bound.expect("MODEL_CHECK is `deep` or ACTIONS,FAULTS")], cores, &[][..])
+            (vec![bound.expect("MODEL_CHECK is `deep` or ACTIONS,FAULTS")], cores, false)
         }
     };
-    let mut reached = Vec::new();
+    let (mut reached, mut met) = (Vec::new(), BTreeMap::<_, usize>::new());
     for (user_actions, faults) in bounds {
         let mut world = world();
         (world.start.user_actions_left, world.start.faults_left) = (user_actions, faults);
-        let (states, shown) = world.check(threads);
+        let (states, shown, situations) = world.check(threads);
         println!("{name}: {states} states with up to {user_actions} user actions and {faults} faults");
         reached.extend(shown);
+        situations.into_iter().for_each(|(situation, count)| *met.entry(situation).or_default() += count);
     }
+    met.iter().for_each(|(situation, count)| println!("{name}: {situation:?} in {count} steps"));
+    assert!(!is_own || met.values().all(|count| *count > 0), "{name} missed a situation: {met:?}");
     let missed = Vec::from_iter(reasons.iter().filter(|reason| !reached.contains(reason)));
-    assert!(missed.is_empty(), "{name} never reached {missed:?}");
+    assert!(!is_own || missed.is_empty(), "{name} never reached {missed:?}");
 }
 
 /// The first lease has an allocator's finalizer, and so outlives its release.
@@ -206,6 +221,7 @@ fn one_host_is_allocated_to_two_leases_in_turn() {
             [lease_at(0, unplaced()), lease_at(1, unplaced())],
             &[Delete, Purge, Clear, Ask(Abandon), TogglePause],
         )
+        .meeting(&[WaitBesideADirtyHost])
     };
     check("scarce", world, &[(1, 0), (0, 1)], &[(1, 1), (2, 0)], &[Allocating, NoFreeHost, Deprovisioning]);
 }
@@ -225,6 +241,7 @@ fn a_host_goes_into_maintenance_under_its_lease() {
     let world = || {
         World::new(1, [lease_at(0, json!({"poweredOn": true}))], &[ToggleMaintenance, TogglePower, ToggleImage, Delete])
             .settled()
+            .meeting(&[LaunchRecordedInMaintenance, ResetRecordedInMaintenance])
     };
     check("maintenance", world, &[(2, 0)], &[(2, 1), (3, 0)], &[HostMaintenance, Deprovisioning]);
 }
@@ -237,7 +254,13 @@ fn wanting_any_host(index: usize) -> Lease {
 
 #[test]
 fn a_host_is_withdrawn_or_fails_while_it_is_allocated() {
-    let world = || World::new(2, [wanting_any_host(0)], &[ToggleCordon, ToggleMaintenance, ToggleFault]);
+    let world = || {
+        World::new(2, [wanting_any_host(0)], &[ToggleCordon, ToggleMaintenance, ToggleFault]).meeting(&[
+            AllocatedPastACordon,
+            AllocatedPastAFault,
+            ClaimGivenUp,
+        ])
+    };
     check("withdrawal", world, &[(1, 1)], &[(2, 1)], &[Allocating, Ready]);
 }
 
@@ -245,20 +268,31 @@ fn a_host_is_withdrawn_or_fails_while_it_is_allocated() {
 fn a_host_is_wiped_as_its_lease_goes() {
     let world = || {
         let user_actions = &[Wipe, Purge, Ask(Abandon), ToggleMaintenance];
-        World::new(1, [lease_at(0, json!({}))], user_actions).settled().then(0, Delete)
+        World::new(1, [lease_at(0, json!({}))], user_actions)
+            .settled()
+            .then(0, Delete)
+            .meeting(&[WipeMeetsALease, WipeLaunched])
     };
     check("own wipe", world, &[(1, 0)], &[(2, 0), (1, 1)], &[Deprovisioning]);
 }
 
 #[test]
 fn a_host_is_wiped_after_its_lease_was_removed_by_force() {
-    let world = || World::new(1, [lease_at(0, json!({}))], &[ToggleMaintenance]).settled().then(0, Purge).then(1, Wipe);
+    let world = || {
+        World::new(1, [lease_at(0, json!({}))], &[ToggleMaintenance]).settled().then(0, Purge).then(1, Wipe).meeting(&[
+            CrashInAWipesLaunch,
+            WipeLaunched,
+            LaunchRecordedInMaintenance,
+        ])
+    };
     check("orphan", world, &[(0, 1), (1, 0)], &[(1, 1), (0, 2)], &[Deprovisioning, LaunchUnconfirmed]);
 }
 
 #[test]
 fn a_wipe_and_a_new_lease_race_for_a_host() {
-    let world = || World::new(1, [lease_at(0, json!({"templateID": "noop"}))], &[Wipe]);
+    let world = || {
+        World::new(1, [lease_at(0, json!({"templateID": "noop"}))], &[Wipe]).meeting(&[WipeMeetsALease, WipeLaunched])
+    };
     check("wipe race", world, &[(1, 0)], &[(1, 1)], &[HostConflict, Ready]);
 }
 
@@ -271,6 +305,13 @@ fn a_lease_expires() {
         World::with(policy, 1, [lease_at(0, json!({"poweredOn": true}))], user_actions)
             .settled()
             .then(0, ToggleDeadline)
+            .meeting(&[
+                DeletedAfterItsGrace,
+                ExtensionOvertakesDeletion,
+                CrashInTheGrace,
+                JumpForwardInTheGrace,
+                JumpBackInTheGrace,
+            ])
     };
     check("expiry", world, &[(1, 0), (0, 1)], &[(1, 1), (2, 0), (0, 2)], &[Expired, Deprovisioning, Ready]);
 }
@@ -289,7 +330,7 @@ fn a_group_of_two_is_placed() {
         lease.meta.annotations.insert(GROUP_SIZE_ANNOTATION.into(), "2".into());
         lease
     };
-    let world = || World::new(2, [member(0), member(1)], &[Delete, ToggleCordon]);
+    let world = || World::new(2, [member(0), member(1)], &[Delete, ToggleCordon]).meeting(&[CrashWithOneOfTwoPlaced]);
     check("group", world, &[(0, 1), (1, 0)], &[(1, 1), (0, 2)], &[Allocating, Ready]);
 }
 
@@ -299,6 +340,26 @@ fn two_leases_share_a_quota_of_one() {
         let quotas = vec![Quota { namespace: None, host_type: None, hosts: 1 }];
         let leases = [wanting_any_host(0), lease_at(1, json!({"templateID": "noop", "externalHostID": "h2"}))];
         World::with(Policy { quotas, ..policy() }, 2, leases, &[Delete, TogglePause])
+            .meeting(&[CrashWithOneOfTwoPlaced])
     };
     check("quota", world, &[(0, 1), (1, 0)], &[(1, 1), (0, 2)], &[QuotaExceeded, Ready]);
+}
+
+#[test]
+fn a_leases_time_is_counted_as_its_host_passes_to_the_next() {
+    let world = || {
+        let leases = [lease_at(0, json!({})), lease_at(1, json!({"templateID": "noop"}))];
+        let world = World::new(1, leases, &[Purge, Ask(Abandon), Delete]).counting_time().settled().then(0, Delete);
+        world.meeting(&[CrashInARelease, CrashAfterTimeIsLogged, RecordTakenOver])
+    };
+    check("usage", world, &[(0, 1), (1, 0)], &[(1, 1), (0, 2)], &[Deprovisioning, NeedsDecision]);
+}
+
+#[test]
+fn a_leases_time_is_counted_as_it_moves() {
+    let world = || {
+        let world = World::new(2, [lease_at(0, json!({"templateID": "noop"}))], &[ToggleHost, Delete, Purge]);
+        world.counting_time().settled().meeting(&[CrashInARelease, CrashAfterTimeIsLogged, ClaimGivenUp])
+    };
+    check("moving usage", world, &[(1, 1)], &[(2, 1), (1, 2)], &[Releasing]);
 }

@@ -62,10 +62,27 @@ impl World {
             let is_dirty = self.data_on(host).is_some() || record.dirty.is_some();
             self.require(!is_dirty, format!("{host} is not allocated while it is dirty"));
             self.require(!is_faulty, format!("{host} is not allocated while it is known to be faulty"));
+            self.note_passed_over();
             let group = self.group_of(&lease);
             if !group.iter().flat_map(|group| &group.members).any(|uid| self.has_ever_claimed(uid)) {
                 self.judge_overtaking(&lease, host);
                 group.inspect(|group| self.judge_first_placement(group, &lease));
+            }
+        }
+    }
+
+    /// Notes the hosts that nobody has, and that an allocation must not take.
+    fn note_passed_over(&mut self) {
+        let idle = self.machines.keys().filter(|host| self.holder(host).is_none() && !self.is_named(host));
+        for host in idle.cloned().collect::<Vec<_>>() {
+            let ledger = &self.machines[&host].ledger;
+            let causes = [
+                ("cordon", is_known(ledger.cordoned)),
+                ("fault", is_known(ledger.faulty)),
+                ("dirt", self.data_on(&host).is_some()),
+            ];
+            for (cause, _) in causes.into_iter().filter(|(_, applies)| *applies) {
+                self.note(format!("{cause} passed over"), &host);
             }
         }
     }

@@ -27,16 +27,18 @@ pub struct Holding {
 }
 
 impl Holding {
-    /// The least and the most that it may count for within `period`.
-    fn bounds(&self, period: &Range<Timestamp>) -> [SignedDuration; 2] {
-        let within = |from: Timestamp, to: Option<Timestamp>| {
-            let to = to.unwrap_or(period.end).min(period.end);
-            to.duration_since(from.max(period.start)).max(SignedDuration::ZERO)
-        };
-        let least = within(self.claimed, self.at_least_until.map(|time| time - GRACE));
-        let most = within(self.claimed - GRACE, self.at_most_until.map(|time| time + LATE));
-        [if self.used { least } else { SignedDuration::ZERO }, most]
+    /// The shortest and the longest time that it may count for. Usage is by the wall clock, and as wrong as that was.
+    fn bounds(&self, world: &World) -> [Range<Timestamp>; 2] {
+        let [first_start, last_start] = world.wall_times(self.claimed - GRACE, self.claimed);
+        let [first_end, last_end] = self.at_least_until.map_or([Timestamp::MAX; 2], |time| {
+            world.wall_times(time - GRACE, self.at_most_until.unwrap_or_else(clock) + LATE)
+        });
+        [last_start..if self.used { first_end } else { last_start }, first_start..last_end]
     }
+}
+
+fn overlap(time: &Range<Timestamp>, period: &Range<Timestamp>) -> SignedDuration {
+    time.end.min(period.end).duration_since(time.start.max(period.start)).max(SignedDuration::ZERO)
 }
 
 impl World {
@@ -71,19 +73,22 @@ impl World {
 /// Asks about the whole time, and about a second in the middle of each holding, where no other's error can hide one.
 pub async fn judge_usage(link: &Link) {
     let (now, hosts) = (clock(), link.world.get().settings.hosts.clone());
-    let middle = |it: &Holding| it.claimed + it.at_least_until.unwrap_or(now).duration_since(it.claimed) / 2;
-    let middles: Vec<_> = link.world.get().holdings.iter().map(middle).collect();
-    let seconds = middles.into_iter().map(|time| time..time + Duration::from_secs(1));
+    let holdings: Vec<_> = {
+        let world = link.world.get();
+        world.holdings.iter().map(|holding| (holding.namespace.clone(), holding.bounds(&world))).collect()
+    };
+    let middles = holdings.iter().map(|(_, [_, most])| most.start + most.end.min(now).duration_since(most.start) / 2);
+    let seconds = middles.filter(|time| *time + GRACE < now).map(|time| time..time + Duration::from_secs(1));
     for period in seconds.chain([Timestamp::UNIX_EPOCH..now]) {
         let (totals, _) = usage::read(link, &hosts, period.clone(), now).await.unwrap();
         let mut world = link.world.get();
+        world.note("usage", format!("{period:?}"));
         for namespace in ["tenant", "ml", crate::lease::WIPE_NAMESPACE] {
             let told: i64 = totals.iter().filter(|it| it.namespace == namespace).map(|it| it.host_seconds).sum();
-            let holdings = || world.holdings.iter().filter(|holding| holding.namespace == namespace);
-            let sum = |end: usize| holdings().map(|it| it.bounds(&period)[end]).sum::<SignedDuration>().as_secs();
-            let truth = sum(0)..=sum(1);
+            let ours = || holdings.iter().filter(|(its_namespace, _)| its_namespace == namespace);
+            let sum = |end: usize| ours().map(|(_, bounds)| overlap(&bounds[end], &period)).sum::<SignedDuration>();
+            let truth = sum(0).as_secs()..=sum(1).as_secs();
             world.require(truth.contains(&told), format!("{namespace} held {truth:?} s in {period:?}, not {told}"));
         }
     }
-    link.world.get().note("usage", "compared");
 }
