@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{
     decision::{Action, Decision, Fact, Input, Probes, Write},
-    fleet::HostBinding,
+    fleet::{Claim, HostBinding},
     lease,
     observations::{Backoff, CheckKey, Observation, Observations},
     schedule::Schedule,
@@ -25,6 +25,8 @@ pub struct Driver {
     pub(super) seen: Observations,
     /// Commits in a row that have failed.
     pub(super) failures: u32,
+    /// A record whose deletion got no answer, and so may be gone though we still see it.
+    given_up: Option<CheckKey>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -108,7 +110,7 @@ pub enum AfterCommit {
 impl Driver {
     /// A lease that is at rest puts off its first read until then, so that a restart does not read every BMC at once.
     pub fn first_reading_at(at: Timestamp) -> Self {
-        Self { seen: Observations { first_read_at: Some(at), ..Observations::default() }, failures: 0 }
+        Self { seen: Observations { first_read_at: Some(at), ..Observations::default() }, ..Self::default() }
     }
 
     /// Whether a launch, a cancel or a reset is in flight.
@@ -122,6 +124,13 @@ impl Driver {
 
     /// `nonce` names a launch or a reset, if this step makes one. No two steps that are committed may share it.
     pub fn step(&self, lease: &Lease, binding: &HostBinding, policy: &Policy, now: Timestamp, nonce: u64) -> Step {
+        let deleting_again = match &binding.claim {
+            Claim::Ours(record) if self.given_up.is_some_and(|key| key == CheckKey::of(record)) => {
+                Some(HostBinding { stale_claim: Some(record.clone()), ..binding.clone() })
+            }
+            _ => None,
+        };
+        let binding = deleting_again.as_ref().unwrap_or(binding);
         self.step_with(|seen| lease::decide(&Input { lease, binding, seen, policy, now, nonce }))
     }
 
@@ -135,6 +144,11 @@ impl Driver {
     pub fn committed(&mut self, commit: Commit, result: Result<(), CommitError>, backoff: &Backoff) -> AfterCommit {
         let Err(CommitError { error, of_status }) = result else { return self.stored(commit, backoff) };
         self.seen.withhold(commit.action.as_ref());
+        if let (WriteError::Unanswered(_), false, Some(Write::DeleteRecord(record))) =
+            (&error, of_status, commit.writes.last())
+        {
+            self.given_up = Some(CheckKey::of(record));
+        }
         let (shown, pause) = match &error {
             WriteError::Conflict if self.failures < QUICK_RETRIES => {
                 self.failures += 1;
@@ -166,8 +180,10 @@ impl Driver {
         if !commit.is_only_a_status() || commit.has_action() {
             self.seen.write_failures = None;
         }
-        if let Some(Write::Nics(macs)) = commit.writes.last() {
-            self.seen.nics_written = Some(CheckKey::of(macs));
+        match commit.writes.last() {
+            Some(Write::Nics(macs)) => self.seen.nics_written = Some(CheckKey::of(macs)),
+            Some(Write::DeleteRecord(record)) => _ = self.given_up.take_if(|key| *key == CheckKey::of(record)),
+            _ => {}
         }
         if commit.facts.contains(&Fact::RetryRequested) {
             self.observe(Observation::Recheck, backoff);

@@ -58,6 +58,11 @@ pub fn step(cx: &Input, draft: &mut Draft) -> End {
 
 /// For a lease that never took a host, and so has no data to lose.
 pub fn without_host(cx: &Input, draft: &mut Draft) -> End {
+    if let Some(state) = claim::unreadable_record(cx).filter(|_| cx.lease.has_finalizer()) {
+        // The record may well be its own, and nobody is watching the host.
+        deadline::restart_grace(&mut draft.expiry);
+        return report(state);
+    }
     if let Some(record) = cx.record() {
         return claim::write_only(cx, Write::DeleteRecord(record.clone()), &mut draft.schedule);
     }

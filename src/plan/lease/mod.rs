@@ -63,8 +63,17 @@ pub fn decide(cx: &Input) -> Decision {
     if status.is_some() {
         draft.facts.append(&mut draft.news);
     }
+    let status = status.or_else(|| hands_back_a_claim(cx, &outcome.writes).then(|| cx.previous().whole().clone()));
     outcome.writes.splice(..0, status.map(Write::Status));
     Decision { writes: outcome.writes, action: outcome.action, schedule: draft.schedule, facts: draft.facts }
+}
+
+/// A write whose reply was lost may have completed the claim. So this too needs proof that the lease has not changed.
+fn hands_back_a_claim(cx: &Input, writes: &[Write]) -> bool {
+    matches!(writes, [Write::DeleteRecord(_)])
+        && (cx.binding.allocating || !cx.lease.has_finalizer())
+        && cx.previous().phase().is_some_and(|phase| phase != Phase::Ready)
+        && ownership(cx.lease, cx.binding, cx.policy).is_ours()
 }
 
 fn find_outcome(cx: &Input, draft: &mut Draft) -> End {

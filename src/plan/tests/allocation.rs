@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::{fixtures::*, rig::Rig};
 use crate::{
-    config::{Host, Policy},
+    config::{Host, Policy, Quota},
+    host::Withdrawal,
     lease::{ConditionType as Type, Edit, Kind, Lease, PAUSED_ANNOTATION, Phase},
     plan::{FleetIndex, Write},
 };
@@ -61,6 +62,48 @@ fn l30_blanking_a_placed_lease_does_not_get_it_a_second_host() {
     rig.expect(RUNNING, &["provision"]).edit(unplaced()).expect(RUNNING, &[]);
     assert_eq!((rig.lease.spec.host_id.as_str(), rig.lease.spec.host_class.as_str()), ("h1", CLASS));
     assert_eq!(rig.records.len(), 1);
+}
+
+/// With the record of `h1`, which is not yet in its spec, and which an operator has just cordoned.
+fn claim_to_hand_back() -> Rig {
+    let mut rig = allocating(json!({"rack": "r1"}));
+    while rig.records.is_empty() {
+        rig.step();
+    }
+    rig.withdraw(Some(Withdrawal::Cordoned)).writes.clear();
+    rig
+}
+
+#[test]
+fn a_claim_is_handed_back_only_with_proof_that_the_lease_has_not_changed() {
+    let mut rig = claim_to_hand_back();
+    rig.step();
+    assert!(matches!(rig.writes[..], [Write::Status(_), Write::DeleteRecord(_)]), "{:?}", rig.writes);
+}
+
+#[test]
+fn a_record_whose_deletion_got_no_answer_is_not_relied_on_again() {
+    let mut rig = claim_to_hand_back();
+    rig.store_loses = |write| matches!(write, Write::DeleteRecord(_));
+    rig.step();
+    rig.withdraw(None).store_loses = |_| false;
+    rig.expect(RUNNING, &["provision"]);
+    let first = rig.writes.iter().find(|write| !matches!(write, Write::Status(_)));
+    assert!(matches!(first, Some(Write::DeleteRecord(_))), "{first:?}");
+}
+
+#[test]
+fn a_lease_that_is_paused_as_it_claims_keeps_its_room_under_the_quota() {
+    let (mut fleet, quotas) = (fleet([]), vec![Quota { namespace: None, host_type: None, hosts: 1 }]);
+    let hosts = host_list([host("h1", &[]), host("h2", &[])]);
+    fleet.reconfigure(Arc::new(Policy { allocate: true, quotas, ..policy() }), Arc::new(hosts));
+    let (mut claiming, next) = (lease("a", json!({})), waiter("b", 2, json!({})));
+    fleet.put_lease(Arc::new(claiming.clone()));
+    fleet.take_changed();
+    claiming.meta.annotations.insert(PAUSED_ANNOTATION.into(), "true".into());
+    claiming.meta.version += 1;
+    [Arc::new(claiming), next.clone()].into_iter().for_each(|lease| fleet.put_lease(lease));
+    assert_eq!(offers(&mut fleet, [&next]), [""]);
 }
 
 #[test]

@@ -164,6 +164,17 @@ fn a_new_daemon_watches_for_an_hour_before_it_deletes() {
 }
 
 #[test]
+fn a_damaged_record_does_not_make_a_lease_look_hostless() {
+    let mut rig = Rig::new(json!({"templateID": "noop", "poweredOn": true}));
+    rig.policy.expiry.delete_after = Some(Duration::from_hours(2));
+    rig.expect("Ready Ready", &["On"]).expire_in(0).expect("Failed Expired", &["GracefulShutdown"]);
+    rig.records.get_mut("h1").unwrap().unreadable = true;
+    assert!(!rig.wait(3 * HOUR).lease.is_deleted());
+    rig.records.get_mut("h1").unwrap().unreadable = false;
+    deleted_after(&mut rig, 2 * HOUR);
+}
+
+#[test]
 fn a_host_that_cannot_be_read_is_not_taken_to_be_off() {
     let mut rig = expired();
     rig.bmc = |_| Some(Err(fault(Reason::BmcUnreachable)));

@@ -42,6 +42,8 @@ pub struct Rig {
     pub cordons: Vec<Cordon>,
     pub statuses: Vec<HostStatus>,
     pub store_refuses: fn(&Write) -> bool,
+    /// The request gets no answer, and has no effect.
+    pub store_loses: fn(&Write) -> bool,
     pub power: PowerState,
     /// Makes the BMC's answer from the true reading. `None` is no answer yet.
     pub bmc: fn(Reading) -> Option<Result<Reading, Fault>>,
@@ -83,6 +85,7 @@ impl Rig {
             cordons: Vec::new(),
             statuses: Vec::new(),
             store_refuses: |_| false,
+            store_loses: |_| false,
             power: PowerState::Off,
             bmc: |reading| Some(Ok(reading)),
             template: Some(Ok(TEMPLATE)),
@@ -263,9 +266,11 @@ impl Rig {
     }
 
     fn write(&mut self, write: Write) -> Result<(), CommitError> {
+        let of_status = matches!(write, Write::Status(_));
         if (self.store_refuses)(&write) {
-            let of_status = matches!(write, Write::Status(_));
             return Err(CommitError { error: WriteError::Refused("Forbidden.".into()), of_status });
+        } else if (self.store_loses)(&write) {
+            return Err(CommitError { error: WriteError::Unanswered("No reply.".into()), of_status });
         }
         match write.clone() {
             Write::Status(status) => {

@@ -93,7 +93,9 @@ impl FleetIndex {
                 Hold::Has(host) => Some(host),
                 Hold::Claimed(host) => Some(host).filter(|host| is_charged(host)),
                 Hold::Names(host) => {
-                    Some(host).filter(|host| is_charged(host) && lease.as_ref().is_some_and(|it| self.would_claim(it)))
+                    // Its claim may have landed unseen, and a paused lease cannot hand that back.
+                    let may_claim = lease.as_ref().is_some_and(|it| it.is_paused() || self.would_claim(it));
+                    Some(host).filter(|host| is_charged(host) && may_claim)
                 }
                 Hold::Nothing if self.allocator.offer(key).is_some() => continue,
                 Hold::Nothing => None,
