@@ -13,6 +13,7 @@ use super::{
 use crate::{
     fault::Reason,
     lease::{Edit, Guard, HostRecord, LOCKED_ANNOTATION, Lease, LeaseKey, PAUSED_ANNOTATION, Request},
+    plan::Previous,
 };
 
 /// More than there are hosts, and few enough that names are used again.
@@ -157,9 +158,11 @@ impl World {
     fn decide_for(&mut self, lease: &Lease) {
         let message = lease.status.headline().message;
         self.require(message.contains("AAP no longer shows"), format!("{} needs no decision: {message}", lease.key));
+        // `reprovision` is ignored on a lease that is locked or has expired.
         if lease.is_locked() {
-            // `reprovision` is ignored until then.
             return self.annotate("unlocked", lease, LOCKED_ANNOTATION, Value::Null);
+        } else if Previous::of(lease).is_expired() {
+            return self.extend("extended", lease, Duration::from_hours(48));
         }
         self.request(lease, if lease.spec.has_template() { Request::Reprovision } else { Request::Adopt });
     }

@@ -139,8 +139,8 @@ pub struct Commit {
     pub host: Option<usize>,
     /// Set by a write that gives the right to send the action.
     pub warrant: Option<super::rules::Warrant>,
-    /// The host was in maintenance when the action was recorded.
-    in_maintenance: bool,
+    /// The maintenance that the host was in when the action was recorded.
+    maintenance: Option<Marks>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -257,7 +257,7 @@ impl State {
                 if step.is_fault() {
                     return self.note(lease, call.failure(|| Delivery::Unsent, || Delivery::Unsent));
                 }
-                self.judge_send(&call, commit.in_maintenance);
+                self.judge_send(&call, commit.maintenance);
                 self.wire.push(call);
             }
             DaemonStep::Sweep(host) => {
@@ -296,8 +296,8 @@ impl State {
 
     fn crash(&mut self, world: &World) {
         (0..2).for_each(|lease| self.dismiss(lease));
-        self.pass_a_second();
         self.view = View::listed(&self.store, world);
+        self.pass_a_second();
     }
 
     fn probe(&mut self, lease: usize, step: DaemonStep) {
@@ -420,7 +420,7 @@ impl State {
                 action: None,
                 host,
                 warrant: None,
-                in_maintenance: false,
+                maintenance: None,
             }
         })
     }
@@ -433,6 +433,9 @@ impl State {
         self.prepare(lease, &commit.lease, write);
         let stored =
             matches!(outcome, Outcome::Answered | Outcome::ReplyLost) && self.apply(lease, sealed, &mut commit);
+        if self.quota.is_some() && stored && outcome == Outcome::ReplyLost && matches!(write, Write::PutRecord(_)) {
+            self.asked.change(|asked| asked[lease].claimed_unseen = true);
+        }
         if outcome == Outcome::Answered {
             match write {
                 Write::PutRecord(record) | Write::TakeRecord { record, .. } | Write::DeleteRecord(record) => {
@@ -492,8 +495,8 @@ impl State {
                 commit.lease.change_for(cause, delete);
             }
             Write::Status(status) => {
-                commit.in_maintenance =
-                    sealed.has_action() && commit.host.is_some_and(|host| self.in_maintenance(host));
+                let host = commit.host.filter(|host| sealed.has_action() && self.in_maintenance(*host));
+                commit.maintenance = host.map(|host| self.store.marks[host]);
                 commit.warrant = self.judge_status(index, status, sealed.action.as_ref());
                 commit.lease.change_for(cause, |lease| lease.status = status.clone());
             }

@@ -2,7 +2,7 @@
 
 use super::{
     servers::{AapJob, Call, Heading},
-    state::{HOSTS, State, digest, host_index},
+    state::{HOSTS, Marks, State, digest, host_index},
     users::is_past_its_deadline,
 };
 use crate::{
@@ -172,9 +172,10 @@ impl State {
         (ours && recorded).then_some(warrant)
     }
 
-    pub fn judge_send(&mut self, call: &Call, recorded_in_maintenance: bool) {
+    pub fn judge_send(&mut self, call: &Call, recorded_in: Option<Marks>) {
         self.require(Rule::Authority, call.warrant.is_some());
-        self.require(Rule::Maintenance, !recorded_in_maintenance || matches!(*call.action, Action::Cancel { .. }));
+        let in_maintenance = recorded_in == Some(self.store.marks[call.host]);
+        self.require(Rule::Maintenance, !in_maintenance || matches!(*call.action, Action::Cancel { .. }));
         if matches!(*call.action, Action::Launch { .. }) && self.store.alive(call.lease).is_some() {
             self.require(Rule::DirtyStays, self.store.is_dirty(call.host));
         }
@@ -216,7 +217,13 @@ impl State {
     pub fn judge_record(&mut self, writer: Option<usize>, host: usize, record: Option<&HostRecord>) {
         self.require(Rule::OneHolder, self.store.live_holder(host).is_none_or(|holder| Some(holder) == writer));
         if let Some(quota) = self.quota.filter(|_| record.is_some() && self.store.live_holder(host).is_none()) {
-            self.require(Rule::Quota, (0..2).filter_map(|host| self.store.live_holder(host)).count() < quota);
+            // A claim that the daemon could not know of is handed back unused. The other two uses of `quota` see to that.
+            let is_unused = |lease: usize| self.store.alive(lease).is_some_and(|lease| !lease.has_finalizer());
+            let counts = |lease: &usize| !(self.asked[*lease].claimed_unseen && is_unused(*lease));
+            self.require(
+                Rule::Quota,
+                (0..2).filter_map(|host| self.store.live_holder(host)).filter(counts).count() < quota,
+            );
         }
         let member =
             writer.and_then(|writer| self.store.alive(writer)).filter(|it| it.meta.labels.contains_key(GROUP_LABEL));
@@ -228,7 +235,9 @@ impl State {
         if self.store.is_dirty(host) {
             let stays_dirty = record.is_some_and(|record| record.dirty.is_some());
             self.require(Rule::DirtyStays, stays_dirty || self.machines[host].tenant.is_none());
-            let consented = writer.is_some_and(|writer| self.asked[writer].decided);
+            let keeps_its_holder =
+                record.map(|it| &it.holder) == self.store.records[host].as_ref().map(|it| &it.holder);
+            let consented = writer.map_or(keeps_its_holder, |writer| self.asked[writer].decided);
             self.require(Rule::DirtyStays, writer == self.store.holder(host) || consented);
         }
     }
@@ -256,6 +265,12 @@ impl State {
                 let known = self.view.known.marks[host];
                 self.require(Rule::OnlyFreeHosts, known.withdrawal.is_none() && !known.faulty);
             }
+            Edit::AddFinalizer => {
+                let holders = (0..2).filter_map(|host| self.store.live_holder(host)).filter(|holder| *holder != index);
+                let in_use =
+                    holders.filter(|holder| self.store.alive(*holder).is_some_and(Lease::has_finalizer)).count();
+                self.require(Rule::Quota, self.quota.is_none_or(|quota| in_use < quota));
+            }
             Edit::Release { .. } => {
                 let wiped = self.machines.iter().all(|machine| machine.tenant != Some(index));
                 let asked = self.asked[index];
@@ -271,7 +286,10 @@ impl State {
     /// Whether a world that has gone quiet is right to.
     pub fn is_settled(&self) -> bool {
         let swept = |host: usize| self.store.live_holder(host) == self.store.holder(host) || self.store.is_dirty(host);
-        (0..2).all(swept) && (0..2).all(|index| self.store.alive(index).is_none_or(|lease| self.may_rest(index, lease)))
+        let within_quota = self.quota.is_none_or(|quota| self.store.records.iter().flatten().count() <= quota);
+        within_quota
+            && (0..2).all(swept)
+            && (0..2).all(|index| self.store.alive(index).is_none_or(|lease| self.may_rest(index, lease)))
     }
 
     fn may_rest(&self, index: usize, lease: &Lease) -> bool {
@@ -319,7 +337,11 @@ impl State {
                     || store.marks[0].faulty
                     || store.marks[0].withdrawal.is_some()
             }
-            Some(Reason::QuotaExceeded) => (0..2).any(|host| store.live_holder(host) == Some(1 - index)),
+            Some(Reason::QuotaExceeded) => {
+                let may_have_claimed = |other: &Lease| other.is_paused() && !other.is_unplaced();
+                (0..2).any(|host| store.live_holder(host) == Some(1 - index))
+                    || store.alive(1 - index).is_some_and(may_have_claimed)
+            }
             Some(Reason::HostUnavailable) => named.is_some_and(|host| store.marks[host].withdrawal.is_some()),
             Some(Reason::HostMaintenance) => return named.is_some_and(|host| self.in_maintenance(host)),
             Some(Reason::Locked) => lease.is_locked(),

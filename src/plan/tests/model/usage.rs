@@ -49,6 +49,13 @@ impl State {
             let is_unnoticed = store.records[host].as_ref().is_some_and(|record| record.tenancy.is_some());
             most += i64::from(lease.is_some() || usage.purged[holder] && is_unnoticed);
         }
+        // The time also runs on in a record whose deletion the daemon has yet to hear of.
+        let known = &self.view.known;
+        let is_open = |record: &HostRecord| record.tenancy.as_ref().is_some_and(|tenancy| tenancy.until.is_none());
+        let lingers = |host: &usize| {
+            known.holder(*host) != store.holder(*host) && known.records[*host].as_deref().is_some_and(is_open)
+        };
+        most += (0..2).filter(lingers).count() as i64;
         usage.change(|usage| usage.seconds.push((fewest, most)));
     }
 

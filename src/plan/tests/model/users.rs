@@ -61,6 +61,8 @@ pub struct Asked {
     pub touched: [bool; 2],
     /// Time has truly passed while the lease showed that it had expired, with its host off.
     pub rested: bool,
+    /// The reply to its claim was lost.
+    pub claimed_unseen: bool,
 }
 
 impl State {

@@ -7,16 +7,22 @@ use crate::{
 };
 
 impl World {
-    pub fn judge_settled(&mut self) {
+    /// The promises of a fleet at rest that do not hold now.
+    pub fn unsettled(&mut self) -> Vec<String> {
+        let mut broken = Vec::new();
         for lease in self.store.leases.values().cloned().collect::<Vec<_>>() {
-            let (headline, settled) = (lease.status.headline(), !lease.is_deleted() && self.is_settled(&lease));
-            self.require(settled, format!("{} settles, but it is {headline:?}", lease.key));
+            if lease.is_deleted() || !self.is_settled(&lease) {
+                broken.push(format!("{} settles, but it is {:?}", lease.key, lease.status.headline()));
+            }
         }
         for host in self.machines.keys().cloned().collect::<Vec<_>>() {
             if self.holder(&host).is_none() {
-                self.judge_idle_host(&host);
+                broken.extend(self.judge_idle_host(&host).map(|promise| format!("{host} {promise}")));
             }
         }
+        let passed = ["tenant", "ml"].into_iter().filter(|name| self.hosts_held_in(name) > self.quota(name));
+        broken.extend(passed.map(|namespace| format!("{namespace} ends within its quota")));
+        broken
     }
 
     fn is_settled(&mut self, lease: &Lease) -> bool {
@@ -72,18 +78,21 @@ impl World {
             && !(machine.is_ill() || machine.ledger.cordoned.is_some())
     }
 
-    fn judge_idle_host(&mut self, host: &str) {
-        let is_clean = !self.store.records.contains_key(host) && self.data_on(host).is_none();
-        self.require(is_clean, format!("{host} is wiped and freed after its lease"));
-        if self.is_named(host) {
-            return;
+    /// Returns the promise that is broken.
+    fn judge_idle_host(&mut self, host: &str) -> Option<&'static str> {
+        if self.store.records.contains_key(host) || self.data_on(host).is_some() {
+            return Some("is wiped and freed after its lease");
+        } else if self.is_named(host) {
+            return None;
         }
         let (inventory, is_free) = (self.settings.policy.inventory, self.is_free(host));
         let machine = self.host(host);
         let (is_ill, is_off, is_faulty) = (machine.is_ill(), machine.rests_at(false), machine.ledger.faulty.is_some());
         let must_show = inventory.is_some() && (machine.dead_since.is_some() || machine.critical);
-        self.require(if is_faulty { is_ill } else { !must_show }, format!("{host} shows as faulty just when it is"));
+        if is_faulty && !is_ill || must_show && !is_faulty {
+            return Some("shows as faulty just when it is");
+        }
         let must_be_off = is_free && inventory.is_some_and(|inventory| inventory.power_off_free);
-        self.require(is_off || !must_be_off, format!("{host} is switched off once it is free"));
+        (must_be_off && !is_off).then_some("is switched off once it is free")
     }
 }
