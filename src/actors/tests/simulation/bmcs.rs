@@ -16,7 +16,7 @@ use crate::{
     config::{Host, HostList, RetryPolicy},
     fault::{Delivery, Fault, Permit, Reason},
     host::{self, Hardware, Health, Identity, Inventory, PartKind, PowerState, Reading, ResetKind},
-    lease::Lease,
+    lease::{Lease, Operation},
     plan::Previous,
 };
 
@@ -83,8 +83,10 @@ impl World {
     fn reset(&mut self, host: &str, kind: ResetKind, lease: Option<&Lease>) {
         self.note("reset", format!("{host} {kind}"));
         // Someone may have switched it back on before the daemon could see that its last reset had landed.
+        let recorded = lease.and_then(|lease| Operation::of(&lease.status).unwrap()?.power.reset);
+        let is_second_try = kind == ResetKind::ForceOff || recorded.is_some_and(|reset| reset.repeat);
         let machine = self.host(host);
-        let undone = kind == ResetKind::ForceOff && machine.tampered > machine.resets.last().copied();
+        let undone = is_second_try && machine.tampered > machine.resets.last().copied();
         machine.resets.push(Instant::now());
         self.require(self.active_job(host).is_none(), "power is left to the playbook while its job runs");
         let ignored = self.unlucky(if kind == ResetKind::GracefulShutdown { 4 } else { 20 });
