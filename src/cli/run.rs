@@ -60,7 +60,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
-        () = reload_on(hangups, &args.config, &daemon, &metrics) => {}
+        () = reload_on(hangups, &args.config, &daemon, &metrics, &view) => {}
         () = report_to_systemd(&daemon, &view) => {}
     }
     tracing::info!("stopping");
@@ -76,12 +76,13 @@ fn notify(states: &[NotifyState<'_>]) {
     }
 }
 
-async fn reload_on(mut hangups: Signal, file: &ConfigArg, daemon: &Daemon, metrics: &Metrics) {
+async fn reload_on(mut hangups: Signal, file: &ConfigArg, daemon: &Daemon, metrics: &Metrics, view: &SharedFleetView) {
     while hangups.recv().await.is_some() {
         notify(&[NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now()).collect::<Vec<_>>());
         let file = file.clone();
         // A large host list takes seconds to read.
         let reloaded = async { daemon.reload(spawn_blocking(move || file.load()).await??).await }.await;
+        view.edit().reload_refused = reloaded.is_err();
         metrics.reloaded(reloaded.is_ok());
         match reloaded {
             Ok(unapplied) if unapplied.is_empty() => tracing::info!("reloaded the configuration"),

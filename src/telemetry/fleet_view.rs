@@ -29,6 +29,8 @@ pub struct FleetView {
     pub guard_tripped: bool,
     /// With `guard.scope = "namespace"`: those for which it has tripped.
     pub tripped_namespaces: BTreeSet<String>,
+    /// The latest reload was refused.
+    pub reload_refused: bool,
     pub policy: Arc<Policy>,
     pub hosts: Arc<HostList>,
     /// The leases that this daemon manages. Empty unless it leads.

@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     host::{Hardware, Health, HostState},
     lease::{GROUP_LABEL, Lease, LeaseKey},
-    plan::{HostSummary, Previous},
-    report::Report,
+    plan::HostSummary,
+    report::{Report, Summary},
     telemetry::{FleetView, SharedFleetView},
 };
 
@@ -37,7 +37,9 @@ struct LeaseReply<'a> {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Terms<'a> {
+    host_type: Option<&'a str>,
     deadline: Option<Timestamp>,
     group: Option<&'a String>,
     /// The names of the group's leases.
@@ -51,7 +53,12 @@ impl<'a> Terms<'a> {
         let members = candidates
             .filter(|other| other.key.namespace == lease.key.namespace && other.meta.labels.get(GROUP_LABEL) == group)
             .map(|member| &*member.key.name);
-        Self { deadline: Previous::of(lease).deadline(), group, members: members.take(MAX_GROUP_MEMBERS).collect() }
+        Self {
+            host_type: lease.spec.host_type.as_deref(),
+            deadline: Summary::of(lease).expires_at,
+            group,
+            members: members.take(MAX_GROUP_MEMBERS).collect(),
+        }
     }
 }
 
@@ -86,6 +93,10 @@ struct HostReply<'a> {
     labels: &'a BTreeMap<String, String>,
     state: HostState,
     why: &'a str,
+    /// By an operator, which `state` hides if the host is also leased or dirty.
+    cordoned: bool,
+    /// It is dirty, and the daemon will not end that by itself.
+    needs_wipe: bool,
     powered_on: Option<bool>,
     health: Option<Health>,
     faults: Vec<String>,
@@ -101,12 +112,15 @@ pub(super) async fn host(State(view): State<SharedFleetView>, Query(wanted): Que
     let (entry, status) = (&*host.entry, host.status.as_deref());
     // A host that has a lease is read by that lease.
     let holder = host.lease.as_ref().and_then(|key| fleet.leases.get(key));
+    let awaits_comparison = status.is_some_and(|status| status.awaits_comparison);
     Json(HostReply {
         id: &entry.id,
         host_type: entry.host_type.as_deref(),
         labels: &entry.labels,
         state: host.state,
         why: &host.why,
+        cordoned: host.cordon.is_some(),
+        needs_wipe: host.state == HostState::Dirty && host.wipe.is_none() && !awaits_comparison,
         powered_on: holder.and_then(|lease| lease.status.powered_on).or_else(|| status?.powered_on),
         health: status.and_then(|status| status.health),
         faults: status.map(|status| status.problems()).unwrap_or_default(),

@@ -43,6 +43,7 @@ struct FleetReply<'a> {
     shard: Option<&'a str>,
     paused: bool,
     guard_tripped: bool,
+    reload_refused: bool,
     config_option: &'a str,
     /// Id and rack.
     hosts: Vec<(&'a str, Option<&'a String>)>,
@@ -76,6 +77,7 @@ impl<'a> FleetReply<'a> {
             shard: fleet.policy.shard.as_deref(),
             paused: fleet.policy.paused,
             guard_tripped: fleet.guard_tripped,
+            reload_refused: fleet.reload_refused,
             config_option,
             hosts: fleet.hosts.values().map(|host| (host.id.as_str(), host.labels.get(RACK_LABEL))).collect(),
             host_states: host_states.collect(),

@@ -29,6 +29,7 @@ async fn a_reload_swaps_the_hosts_and_a_bad_one_changes_nothing() {
     daemon.logged("the old configuration stays").await;
     assert!(daemon.log().contains("drift_intervall"));
     assert!(daemon.page("/metrics").await.unwrap().contains("hostleased_reload_failed 1"));
+    assert!(daemon.page("/api/fleet").await.unwrap().contains("\"reloadRefused\":true"));
     rig.bmcs[0].set_power(Power::Off);
     eventually("the drift to be corrected", async || (rig.bmcs[0].boots() == 2).then_some(())).await;
     rig.ready("a").await;

@@ -8,6 +8,7 @@
  * @property {string | null} shard
  * @property {boolean} paused
  * @property {boolean} guardTripped
+ * @property {boolean} reloadRefused
  * @property {string} configOption What a command needs to reach this daemon's store.
  * @property {[id: string, rack: string | null][]} hosts
  * @property {HostRow[]} hostStates One for each of `hosts`.
@@ -35,6 +36,8 @@
  */
 
 export const HOST_STATES = ["Free", "Leased", "Dirty", "Cordoned", "Faulty", "Maintenance"];
+/** A lease with one of these reasons has a sign of its own, since its phase would say that all is well. */
+export const MARKED_REASONS = ["Paused", "Expired"];
 const NO_RACK = "No rack label";
 const NO_HOST = "Leases without a host";
 export const natural = new Intl.Collator("en", { numeric: true }).compare;

@@ -31,6 +31,15 @@ export function returnTo(place) {
 }
 
 /**
+ * Without those that a narrow screen leaves out.
+ * @param {Element | null | undefined} part
+ */
+function buttonsIn(part) {
+  const buttons = [...(part?.querySelectorAll("button") ?? [])];
+  return buttons.filter((button) => !button.matches(".dispensable") || button.checkVisibility());
+}
+
+/**
  * Makes a group one tab stop, within which the arrow keys, Home and End move. Page Up and Page Down move by a part of it.
  * @param {string} id Its buttons must have `tabIndex` -1.
  */
@@ -44,13 +53,14 @@ export function moveByArrows(id) {
     if (target !== group) last = currentPlace();
     else if (group.matches(":focus-visible")) {
       const known = last && group.querySelector(last.selector);
-      (known instanceof HTMLButtonElement ? known : group.querySelector("button"))?.focus();
+      const buttons = buttonsIn(group);
+      (buttons.find((button) => button === known) ?? buttons[0])?.focus();
     }
   });
   group.addEventListener("focusout", () => (group.tabIndex = 0));
   group.addEventListener("keydown", (event) => {
     if (event.altKey || event.ctrlKey || event.metaKey) return;
-    const buttons = [...group.querySelectorAll("button")];
+    const buttons = buttonsIn(group);
     const at = buttons.findIndex((button) => button === event.target);
     const part = [...group.children].find((child) => child.contains(buttons[at] ?? null));
     /** @type {Record<string, HTMLElement | null | undefined>} */
@@ -59,8 +69,8 @@ export function moveByArrows(id) {
       ArrowUp: buttons[at - 1],
       ArrowRight: buttons[at + 1],
       ArrowDown: buttons[at + 1],
-      PageUp: part?.previousElementSibling?.querySelector("button"),
-      PageDown: part?.nextElementSibling?.querySelector("button"),
+      PageUp: buttonsIn(part?.previousElementSibling)[0],
+      PageDown: buttonsIn(part?.nextElementSibling)[0],
       Home: buttons[0],
       End: buttons.at(-1),
     };

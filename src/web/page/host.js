@@ -19,6 +19,8 @@ import { chooser } from "./view.js";
  * @property {Hardware | null} hardware
  * @property {string | null} changed
  * @property {string} quotedId
+ * @property {boolean} cordoned By an operator.
+ * @property {boolean} needsWipe
  */
 
 /**
@@ -60,6 +62,7 @@ export function hostDetails(report, slots, history) {
       ["Labels", labels.join(" ")],
     ]),
     command(`hostleased hosts ${report.quotedId}`),
+    element("div", { id: "remedies" }, ...remedies(report)),
     element("h3", {}, "Health"),
     element("p", { className: report.health === "Critical" ? "doubt" : "" }, report.health ?? "Not known"),
     element("ul", { id: "faults" }, ...report.faults.map((fault) => element("li", {}, fault))),
@@ -69,6 +72,18 @@ export function hostDetails(report, slots, history) {
     entries(history),
     command(`hostleased history --host ${report.quotedId}`),
   ];
+}
+
+/**
+ * In the order in which they must be run: `wipe` refuses a host in maintenance.
+ * @param {HostReport} report
+ */
+function remedies({ cordoned, needsWipe, quotedId }) {
+  const steps = [
+    ...(cordoned ? [quiet("When it is fit for use again:"), command(`hostleased uncordon ${quotedId}`)] : []),
+    ...(needsWipe ? [quiet("This erases its disks:"), command(`hostleased wipe ${quotedId}`)] : []),
+  ];
+  return steps.length === 0 ? [] : [element("h3", {}, "Return it to service"), ...steps];
 }
 
 /**

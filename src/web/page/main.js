@@ -8,7 +8,7 @@ import { drawLegend, drawMap, subjectOf } from "./map.js";
 import { drawOverview } from "./overview.js";
 import { drawPanel } from "./panel.js";
 import { command, setConfigOption } from "./text.js";
-import { choose, currentView } from "./view.js";
+import { choose, chooser, currentView } from "./view.js";
 
 const POLL_MS = 1000;
 /** An answer that takes longer than this makes the page stale, well before the request is given up. */
@@ -21,6 +21,7 @@ const BLIND = {
 };
 const PAUSED = "The setting “paused” is on: nothing is launched, cancelled or reset.";
 const GUARD_TRIPPED = "The guard has tripped, and disruptions are held.";
+const RELOAD_REFUSED = "The latest reload was refused, so the daemon still runs on its earlier configuration.";
 
 const search = /** @type {HTMLInputElement} */ (byId("search"));
 /** @type {import("./fleet.js").Fleet | undefined} */
@@ -96,17 +97,19 @@ function drawAll() {
   const leases = leader?.leases.filter(([key]) => !isWipe(key)) ?? [];
   const totals = leader ? [count(leader.hosts.length, "host"), count(leases.length, "lease")] : [];
   const names = [fleet && `class ${fleet.hostClass}`, fleet?.shard && `shard ${fleet.shard}`];
-  document.title = stale ? "Stale · hostleased" : "hostleased";
+  const filtered = Boolean(view.search || view.state || view.type);
+  document.title = facts(headline(), "hostleased");
   document.body.classList.toggle("stale", stale);
-  document.body.classList.toggle("filtered", Boolean(view.search || view.state || view.type));
+  document.body.classList.toggle("filtered", filtered);
   byId("daemon").textContent = facts(...names, ...totals);
   byId("states").hidden = !leader;
   byId("map").hidden = shown.length === 0;
-  byId("empty").textContent = leader && shown.length === 0 ? "Nothing matches." : "";
+  update(byId("matches"), leader && filtered ? matches(shown.length) : []);
   update(byId("notices"), [
     blindness() !== "" && element("p", { className: "alarm" }, blindness()),
     Boolean(fleet?.paused) && element("p", {}, PAUSED),
     Boolean(fleet?.guardTripped) && element("div", {}, GUARD_TRIPPED, command("hostleased clear --guard")),
+    Boolean(fleet?.reloadRefused) && element("div", {}, RELOAD_REFUSED, command("hostleased check")),
   ]);
   drawLegend(filter(slots, { ...view, state: "" }), view);
   drawMap(shown, view);
@@ -114,11 +117,35 @@ function drawAll() {
   drawDetails();
 }
 
+/**
+ * The counts follow the filter, so "0 Failed" must not pass for the whole fleet.
+ * @param {number} shown
+ */
+function matches(shown) {
+  const some = `Filtered: ${shown.toLocaleString("en")} of ${slots.length.toLocaleString("en")} shown. `;
+  const reset = chooser({ search: "", state: "", type: "" }, { className: "link" }, "Show all");
+  return [shown === 0 ? "Nothing matches. " : some, reset];
+}
+
+/** The worst news, for the tab's title. A hidden tab does not ask, so it has none. */
+function headline() {
+  if (document.hidden) return "";
+  if (stale) return "Stale";
+  if (fleet?.role === "Connecting") return "No store";
+  if (fleet?.role === "Standby") return "Standby";
+  if (fleet?.paused) return "Paused";
+  if (fleet?.guardTripped) return "Guard tripped";
+  if (fleet?.reloadRefused) return "Reload refused";
+  const stalled = slots.filter((slot) => slot.health === "Stalled").length;
+  return stalled > 0 ? `${stalled.toLocaleString("en")} stalled` : "";
+}
+
 /** Why the overview must not say that all is well. */
 function doubt() {
   if (!fleet || blindness()) return "Not known now.";
   if (fleet.paused) return "Everything is paused.";
-  return fleet.guardTripped ? "The guard has tripped." : "";
+  if (fleet.guardTripped) return "The guard has tripped.";
+  return fleet.reloadRefused ? "A reload was refused." : "";
 }
 
 /** Takes the keyboard into a panel that opens, and back to where it was when the panel closes. */
@@ -170,6 +197,7 @@ search.addEventListener("keydown", (event) => {
   openSearched();
 });
 addEventListener("hashchange", followAddress);
+document.addEventListener("visibilitychange", () => keepingFocus(drawAll));
 addEventListener("keydown", (event) => {
   if (event.key !== "Escape" || byId("panel").hidden) return;
   event.preventDefault();

@@ -1,7 +1,7 @@
 // The racks, and the legend that narrows them.
 
 import { byId, element, facts, update } from "./dom.js";
-import { HOST_STATES, statesOf, tally } from "./fleet.js";
+import { HOST_STATES, MARKED_REASONS, statesOf, tally } from "./fleet.js";
 import { chooser } from "./view.js";
 
 /** @typedef {import("./fleet.js").Slot} Slot */
@@ -13,7 +13,7 @@ const MOST_NAMED = 200;
 const CARD_SIZE = 100;
 const LEASE_STATES = ["Ready", "Progressing", "Failed", "Deleting", "Degraded", "Stalled"];
 /** The legend has these only while a lease is in them. */
-const RARE_STATES = ["Allocating", "New"];
+const RARE_STATES = ["Allocating", "New", ...MARKED_REASONS];
 
 /** What each card shows, so that one that has not changed is not built again. @type {WeakMap<Element, string>} */
 const drawn = new WeakMap();
@@ -28,7 +28,8 @@ export function drawLegend(slots, view) {
   /** @param {string} state */
   const toggle = (state) => {
     const pressed = state === view.state;
-    const className = [...HOST_STATES, ...leaseStates].includes(state) ? `signed ${state}` : "";
+    const sign = [...HOST_STATES, ...leaseStates].includes(state) ? `signed ${state}` : "";
+    const className = pressed || totals.has(state) ? sign : `${sign} dispensable`;
     const total = element("b", {}, (totals.get(state) ?? 0).toLocaleString("en"));
     const properties = { id: `state-${state}`, className, tabIndex: -1, ariaPressed: String(pressed) };
     return chooser({ state: pressed ? "" : state }, properties, total, state);
@@ -92,17 +93,28 @@ export function subjectOf({ lease, host }) {
 }
 
 /**
+ * All that the map knows of a slot, in one line.
+ * @param {Slot} slot
+ */
+export function summaryOf({ host, type, hostState, critical, lease, phase, reason, health, off }) {
+  const states = [lease && phase, reason, health !== "Fine" && health, hostState, critical && "Critical", off && "off"];
+  return facts(hostState ? host : host && `Waits for ${host}`, type, lease, ...states);
+}
+
+/**
  * @param {Slot} slot
  * @param {boolean} named
  * @param {boolean} open
  */
 function tile(slot, named, open) {
   const { host, type, hostState, critical, lease, name, phase, reason, health, off } = slot;
-  const states = [lease && phase, reason, health !== "Fine" && health, hostState, critical && "Critical", off && "off"];
-  const title = facts(hostState ? host : host && `Waits for ${host}`, type, lease, ...states);
-  const looks = [lease && phase, health, hostState || "waiting", critical && "Critical", off && "off"];
+  const title = summaryOf(slot);
+  const mark = MARKED_REASONS.includes(reason) && reason;
+  const looks = [lease && phase, mark, health, hostState || "waiting", critical && "Critical", off && "off"];
   const className = ["slot", ...looks].filter(Boolean).join(" ");
-  const node = chooser(subjectOf(slot), { className, title, tabIndex: -1, ariaCurrent: open ? "true" : null });
+  // Without a label, a screen reader would name a square by its sign alone.
+  const properties = { className, title, ariaLabel: title, tabIndex: -1, ariaCurrent: open ? "true" : null };
+  const node = chooser(subjectOf(slot), properties);
   if (named) {
     const atRest = critical ? "Critical" : off && "off";
     node.append(

@@ -51,20 +51,23 @@ function section(heading, content) {
 
 /** @param {Slot[]} slots */
 function leaseRows(slots) {
-  return rows(
-    slots.map(({ reason, health, phase }) => reason || (health === "Fine" ? phase : health)),
-    "lease",
-  );
+  /** @param {Slot} slot */
+  const stateOf = ({ reason, health, phase }) => reason || (health === "Fine" ? phase : health);
+  return rows(slots.map(stateOf), "lease", tally(slots.filter((slot) => slot.health === "Stalled").map(stateOf)));
 }
 
 /**
  * @param {string[]} states
  * @param {string} noun
+ * @param {Map<string, number>} stalled How many in each state wait for a person. Those states come first.
  */
-function rows(states, noun) {
+function rows(states, noun, stalled = new Map()) {
   return [...tally(states)]
-    .sort(([, a], [, b]) => b - a)
-    .map(([state, total]) => line({ state, type: "" }, state, count(total, noun), ""));
+    .sort(([a, inA], [b, inB]) => Number(stalled.has(b)) - Number(stalled.has(a)) || inB - inA)
+    .map(([state, total]) => {
+      const note = stalled.has(state) ? `${stalled.get(state)?.toLocaleString("en")} waiting for a person` : "";
+      return line({ state, type: "" }, state, count(total, noun), note);
+    });
 }
 
 /** @param {Slot[]} hosts */

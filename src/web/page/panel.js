@@ -4,6 +4,7 @@ import { Resource } from "./api.js";
 import { byId, element, update } from "./dom.js";
 import { hostDetails } from "./host.js";
 import { leaseDetails } from "./lease.js";
+import { summaryOf } from "./map.js";
 import { quiet } from "./text.js";
 import { chooser } from "./view.js";
 
@@ -46,8 +47,10 @@ export function drawPanel(view, { slots, polls, blindness }, redraw) {
   const doubt = blindness || (failed ? "The daemon did not answer, so this may be out of date." : "");
   const absence = value === null ? `This daemon has no such ${lease ? "lease" : "host"} now.` : "Reading…";
   const details =
-    (leaseReport.value && leaseDetails(leaseReport.value)) ||
+    (leaseReport.value && leaseDetails(leaseReport.value, slots)) ||
     (hostReport.value && hostDetails(hostReport.value, related, history));
+  const last = slots.find((slot) => (lease ? slot.lease === lease : slot.hostState && slot.host === host));
+  const unknown = [quiet("The details cannot be shown."), last ? quiet(`Last known: ${summaryOf(last)}`) : null];
   update(panel, [
     element(
       "div",
@@ -56,6 +59,6 @@ export function drawPanel(view, { slots, polls, blindness }, redraw) {
       chooser({ lease: "" }, { className: "close", ariaLabel: "Close" }, "×"),
       doubt !== "" && element("p", { className: "doubt" }, doubt),
     ),
-    ...(details || [quiet(doubt ? "The details cannot be shown." : absence)]),
+    ...(details || (doubt ? unknown : [quiet(absence)])),
   ]);
 }

@@ -38,12 +38,24 @@ export function quiet(text) {
   return element("p", { className: "quiet" }, text);
 }
 
-/** @param {string | null} text */
-export function time(text) {
+/**
+ * @param {string | null} text
+ * @param {Intl.DateTimeFormatOptions} [format]
+ */
+export function time(text, format) {
   if (!text) return null;
   const date = new Date(text);
   const today = date.toDateString() === new Date().toDateString();
-  return element("time", { dateTime: text, title: text }, today ? date.toLocaleTimeString() : date.toLocaleString());
+  const shown = today ? date.toLocaleTimeString([], format) : date.toLocaleString([], format);
+  return element("time", { dateTime: text, title: text }, shown);
+}
+
+/**
+ * A time to act by. It names its zone, since the daemon's messages and commands use UTC.
+ * @param {string | null} text
+ */
+export function dueTime(text) {
+  return time(text, { timeZoneName: "short" });
 }
 
 /**

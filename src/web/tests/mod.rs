@@ -265,6 +265,25 @@ async fn a_host_comes_with_its_state_and_holder_and_without_its_cordons_note() {
 }
 
 #[tokio::test]
+async fn only_a_dirty_host_that_nothing_is_returning_needs_a_wipe() {
+    let site = Site::start().await;
+    site.add_host();
+    for (state, wiping, awaits_comparison, needs_wipe) in [
+        (HostState::Dirty, false, false, true),
+        (HostState::Dirty, true, false, false),
+        (HostState::Dirty, false, true, false),
+        (HostState::Leased, false, false, false),
+    ] {
+        if let Some(host) = site.view.edit().host_summaries.get_mut("node-1") {
+            (host.state, host.wipe) = (state, wiping.then(|| LeaseKey::new("hostleased.io", "node-1")));
+            Arc::make_mut(host.status.as_mut().unwrap()).awaits_comparison = awaits_comparison;
+        }
+        let host = site.json("/api/host?id=node-1").await;
+        assert_eq!((&host["needsWipe"], &host["cordoned"]), (&json!(needs_wipe), &json!(true)), "{host}");
+    }
+}
+
+#[tokio::test]
 async fn a_lease_names_the_members_of_its_group() {
     let site = Site::start().await;
     for (name, group) in [("a-1", Some("a")), ("a-2", Some("a")), ("b-1", Some("b")), ("alone", None)] {

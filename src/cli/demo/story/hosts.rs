@@ -6,6 +6,7 @@ use strum::IntoEnumIterator;
 
 use super::Story;
 use crate::{
+    activity::{Activity, ActivityKind, Cause},
     cli::{
         demo::site::Role,
         manifest,
@@ -13,6 +14,7 @@ use crate::{
     },
     host::{Cordon, HostState},
     lease::{Holder, HostRecord, LeaseKey},
+    store::history,
     telemetry::FleetView,
     text::sanitize,
 };
@@ -24,6 +26,8 @@ impl Story<'_> {
             for server in self.site.playing(role) {
                 let (host, maintenance, at) = (server.id.clone(), role == Role::Maintenance, Some(Timestamp::now()));
                 self.store.save(&Cordon { host, maintenance, note: note.into(), at, ..Cordon::default() }).await?;
+                let cordoned = Activity::new(ActivityKind::Cordoned, Cause::Operator);
+                history::append(self.store, std::slice::from_ref(&server.id), cordoned).await?;
             }
         }
         for server in self.site.playing(Role::Dirty) {
