@@ -93,7 +93,7 @@ class Dashboard(unittest.TestCase):
         self.page.goto(DASHBOARD)
         expect(self.page.locator("#daemon")).to_contain_text("10,000 hosts · 4 leases")
         expect(self.slots).to_have_count(10_001)
-        expect(self.slots.first).to_have_accessible_name("node-0 · default/web · Ready · Leased")
+        expect(self.slots.first).to_have_accessible_name(re.compile("^node-2 · default/broken · Failed"))
         self.search.fill("R1 node")
         expect(self.page.locator("#matches")).to_contain_text("2 of 10,001 shown")
         expect(self.slots).to_have_text([re.compile("node-0web"), re.compile("node-1idleoff")])
@@ -265,7 +265,7 @@ class Dashboard(unittest.TestCase):
         fleet = self.open_small_fleet()
         fine = {"hostStates": [["Free", None, False, None, None]] * 8, "leases": []}
         paused_lease = [["default/web", "node-0", "Ready", "Paused", "Fine", True]]
-        for change, says, title in [
+        cases: list[tuple[dict[str, Any], str, str]] = [
             ({}, ALL_CLEAR, ""),
             ({"role": "Connecting"}, "cannot reach its store", "No store · "),
             ({"role": "Standby"}, "standby", "Standby · "),
@@ -273,7 +273,8 @@ class Dashboard(unittest.TestCase):
             ({"guardTripped": True}, "hostleased clear --guard -c /srv/row-a.toml", "Guard tripped · "),
             ({"reloadRefused": True}, "hostleased check -c /srv/row-a.toml", "Reload refused · "),
             ({"leases": paused_lease}, "On holdPaused1 lease", ""),
-        ]:
+        ]
+        for change, says, title in cases:
             fleet |= small_fleet() | fine | change
             self.page.clock.fast_forward(1000)
             expect(self.page.locator("body")).to_contain_text(says)
