@@ -15,6 +15,7 @@ use crate::support::cluster::{Cluster, GROUP};
 
 /// As many writes in flight as the daemon allows itself.
 pub const SIDE_BY_SIDE: usize = 32;
+pub const HOST_TYPE: &str = "fc830";
 
 #[derive(Clone)]
 pub struct Api {
@@ -26,6 +27,16 @@ pub struct Api {
 
 pub fn host_name(index: usize) -> String {
     format!("node-{index:05}")
+}
+
+/// A lease has its host's name.
+pub fn lease(host: &str, template: &str) -> Value {
+    json!({
+        "apiVersion": "osac.openshift.io/v1alpha1",
+        "kind": "HostLease",
+        "metadata": {"name": host},
+        "spec": {"hostType": HOST_TYPE, "hostClass": "redfish", "externalHostID": host, "templateID": template, "poweredOn": true},
+    })
 }
 
 impl Api {
@@ -52,15 +63,8 @@ impl Api {
         self.open(method, path, body).await.bytes().await.unwrap()
     }
 
-    /// A lease has its host's name.
     pub async fn create(&self, host: &str, template: &str) {
-        let lease = json!({
-            "apiVersion": "osac.openshift.io/v1alpha1",
-            "kind": "HostLease",
-            "metadata": {"name": host},
-            "spec": {"hostType": "fc830", "hostClass": "redfish", "externalHostID": host, "templateID": template, "poweredOn": true},
-        });
-        self.call(Method::POST, &self.leases(), &lease).await;
+        self.call(Method::POST, &self.leases(), &lease(host, template)).await;
     }
 
     pub async fn create_all(&self, count: usize, template: &str) {

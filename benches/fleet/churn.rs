@@ -1,6 +1,6 @@
-//! An hour in which leases are made, switched and deleted without a pause, with every timer thirty times as fast.
+//! Hours in which leases are made, switched and deleted without a pause, with every timer thirty times as fast.
 
-use std::{cell::Cell, path::Path, time::Duration};
+use std::{cell::Cell, time::Duration};
 
 use futures::future::join_all;
 use hostleased::sim::bmc::Power;
@@ -9,17 +9,21 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::{
+    Contender,
     api::{Watch, host_name},
+    lab::until,
     report::Table,
-    site::{Site, until},
+    site::Site,
     usage,
 };
 
 const HOSTS: usize = 100;
 const SPEED: u32 = 30;
+const EVENTS: &str = r#"hostleased_queue_depth{queue="events"}"#;
+const DROPPED: &str = "hostleased_events_dropped_total";
 const QUARTER: Duration = Duration::from_secs(15 * 60 / SPEED as u64);
 
-pub async fn measure(binary: &Path) -> Table {
+pub async fn measure(Contender { name, binary, .. }: &Contender, hours: u32, table: &mut Table) {
     let timers = json!({
         "aap": {"poll_interval": "67ms"},
         "power": {"drift_interval": "1s"},
@@ -27,7 +31,7 @@ pub async fn measure(binary: &Path) -> Table {
     });
     let site = Site::start(HOSTS, SPEED, timers).await;
     let (watch, daemon) = (site.api.watch().await, site.daemon(binary));
-    let (lives, mut table) = (Cell::new(0), Table::default());
+    let lives = Cell::new(0);
     let churning = join_all((0..HOSTS).map(async |host| {
         loop {
             live(&site, &watch, host).await;
@@ -35,7 +39,7 @@ pub async fn measure(binary: &Path) -> Table {
         }
     }));
     let sampling = async {
-        for quarter in 1..=4 {
+        for quarter in 1..=4 * hours {
             let (end, mut files, mut sessions) = (Instant::now() + QUARTER, 0, 0);
             while Instant::now() < end {
                 files = files.max(usage::open_files(daemon.pid()));
@@ -45,16 +49,19 @@ pub async fn measure(binary: &Path) -> Table {
             let figures = vec![
                 ("Leases made and deleted so far", lives.get().to_string()),
                 ("Memory, MiB", format!("{:.1}", usage::resident_mebibytes(daemon.pid()))),
+                (
+                    "Events waiting / dropped so far",
+                    format!("{} / {}", daemon.metric(EVENTS).await, daemon.metric(DROPPED).await),
+                ),
                 ("Most open files / BMC sessions", format!("{files} / {sessions}")),
             ];
-            table.add(format!("{} min", quarter * 15), figures);
+            table.add(format!("{name}, {} min", quarter * 15), figures);
         }
     };
     tokio::select! {
         _ = churning => {}
         () = sampling => {}
     }
-    table
 }
 
 async fn live(site: &Site, watch: &Watch, host: usize) {

@@ -7,7 +7,14 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::{api::host_name, report::Table, rollout::Rollout, site::Site, usage};
+use crate::{
+    Contender,
+    api::host_name,
+    report::{Table, summary, take_turns},
+    rollout::Rollout,
+    site::Site,
+    usage,
+};
 
 const PAGE_BYTES: usize = 64 << 10;
 const LIVE_LEASES: usize = 20;
@@ -15,21 +22,25 @@ const SPEED: u32 = 10;
 const YEAR: Duration = Duration::from_hours(365 * 24);
 
 /// The same rollout with each binary in turn, until it has nothing left to write.
-pub async fn compare_rollouts(binary: &Path, other: &Path, hosts: usize) -> Table {
-    let (mut table, mut base) = (Table::default(), None);
-    for (heading, binary) in [("The other binary", other), ("This one", binary)] {
+pub async fn compare_rollouts(contenders: &[Contender], hosts: usize, runs: usize) -> Table {
+    let results = take_turns(contenders, runs, async |binary| {
         let site = Site::start(hosts, 1, json!({})).await;
         let rollout = Rollout::start(&site, binary, hosts, "linux").await;
         let ready = rollout.ready(0..hosts).await.into_iter().fold(0.0, f64::max);
         rollout.daemon.drained().await;
-        let cpu = site.server_cpu_seconds() - rollout.server_cpu_before;
-        let figures = vec![
-            ("All Ready, s", format!("{ready:.1}")),
-            ("Daemon CPU, s", format!("{:.1}", usage::cpu_seconds(rollout.daemon.pid()))),
-            ("API server and etcd CPU, s", format!("{cpu:.1}")),
-            ("The same ÷ the other binary's", format!("{:.2}", cpu / *base.get_or_insert(cpu))),
-        ];
-        table.add(format!("{heading}, {hosts} leases"), figures);
+        [ready, usage::cpu_seconds(rollout.daemon.pid()), site.server_cpu_seconds() - rollout.server_cpu_before]
+    });
+    let (results, mut table) = (results.await, Table::default());
+    for (contender, runs) in contenders.iter().zip(&results) {
+        let figures = runs.iter().zip(&results[0]).map(|([ready, own, server], [.., base])| {
+            vec![
+                ("All Ready, s", format!("{ready:.1}")),
+                ("Daemon CPU, s", format!("{own:.1}")),
+                ("API server and etcd CPU, s", format!("{server:.1}")),
+                ("The same ÷ the other binary's", format!("{:.2}", server / base)),
+            ]
+        });
+        table.add(format!("{}, {hosts} leases", contender.name), summary(&figures.collect::<Vec<_>>()));
     }
     table
 }

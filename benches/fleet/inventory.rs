@@ -7,17 +7,13 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::{
-    report::Table,
-    site::{Site, until},
-    usage,
-};
+use crate::{lab::until, report::Table, site::Site, usage};
 
 const STATUS_WRITES: &str = r#"hostleased_call_duration_seconds_count{service="store",operation="host"}"#;
 
 /// The rest lasts one `interval`, in which each host is read once.
 pub async fn measure(binary: &Path, hosts: usize, interval: Duration) -> Table {
-    let mut site = Site::start(hosts, 1, json!({})).await;
+    let site = Site::start(hosts, 1, json!({})).await;
     site.bmcs.iter().for_each(|bmc| bmc.set_hardware(Hardware::default()));
     let plain = site.daemon(binary);
     until("the daemon to lead", async || plain.metric("hostleased_leader").await == 1.0).await;
@@ -26,8 +22,8 @@ pub async fn measure(binary: &Path, hosts: usize, interval: Duration) -> Table {
     plain.stop().await;
     assert_eq!(site.count(|bmc| bmc.counts().requests), 0);
 
-    site.configure(&json!({"inventory": {"interval": format!("{}s", interval.as_secs())}}));
-    let (began, daemon) = (Instant::now(), site.daemon(binary));
+    let settings = json!({"inventory": {"interval": format!("{}s", interval.as_secs())}});
+    let (began, daemon) = (Instant::now(), site.daemon_with(binary, &settings));
     until("every host's hardware", async || {
         sleep(Duration::from_secs(1)).await;
         // Listing the statuses is costly, so that waits until there can be one for each host.

@@ -16,9 +16,10 @@ use tokio::time::{Instant, sleep};
 use crate::{
     api::host_name,
     chart::Bar,
+    lab::{rack, until},
     report::{Figures, Table, spread},
     rollout::Rollout,
-    site::{Site, rack, until},
+    site::Site,
     support::{cluster::free_address, process::Process, tools},
     usage,
 };

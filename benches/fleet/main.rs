@@ -2,6 +2,7 @@
 //!
 //! This process is the simulated BMCs and AAP, and the stopwatch. The daemon, the API server and Ironic are others.
 
+mod aap;
 mod api;
 mod chart;
 mod churn;
@@ -9,8 +10,11 @@ mod floor;
 mod history;
 mod inventory;
 mod ironic;
+mod lab;
 mod report;
+mod rest;
 mod rollout;
+mod shards;
 mod site;
 mod usage;
 
@@ -30,11 +34,17 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
     Rollout,
+    /// A Ready fleet in each of --modes
+    Rest,
+    /// Launches in flight, and rows served for running jobs
+    Aap,
+    /// Three shards that allocate
+    Shards,
     Hung,
     Churn,
     Inventory,
     Usage,
-    /// The rollout with the binary of --other, and then with ours
+    /// Only the CPU of a rollout, beside that of --other
     Compare,
     Ironic,
 }
@@ -42,18 +52,36 @@ enum Part {
 #[derive(Parser)]
 struct Args {
     /// What to measure
-    #[arg(value_enum, default_values = ["rollout", "hung", "churn", "inventory", "usage", "ironic"])]
+    #[arg(value_enum, default_values = ["rollout", "rest", "aap", "shards", "hung", "churn", "inventory", "usage", "ironic"])]
     parts: Vec<Part>,
     /// The fleet sizes of the rollout
     #[arg(long, value_delimiter = ',', default_value = "100,1000,10000")]
     hosts: Vec<usize>,
+    /// How often `compare`, and a rollout of up to 1,000 hosts, are run for their median and range
+    #[arg(long, default_value = "3", value_parser = clap::value_parser!(u8).range(1..))]
+    runs: u8,
+    /// The fleet size of `rest`
+    #[arg(long, default_value = "10000")]
+    rest_hosts: usize,
+    /// The settings that `rest` tries
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "streams,no-streams,slow-polls")]
+    modes: Vec<rest::Mode>,
+    /// In `rest`, the BMCs cannot resume a TLS session
+    #[arg(long)]
+    no_tickets: bool,
+    /// The hosts of each shard
+    #[arg(long, default_value = "3000")]
+    shard_hosts: usize,
+    /// The length of `churn`. Each hour takes two minutes
+    #[arg(long, default_value = "1")]
+    churn_hours: u32,
     /// The fleet sizes of the race with Ironic. As released, it runs only the first
     #[arg(long, value_delimiter = ',', default_value = "100,300")]
     ironic_hosts: Vec<usize>,
     /// The fleet size of `inventory`
     #[arg(long, default_value = "10000")]
     free_hosts: usize,
-    /// Its `inventory.interval`, which is also how long it is watched at rest
+    /// Its `inventory.interval`, and the interval of the slow polls in `rest`. Each is watched for that long
     #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
     interval: Duration,
     /// The leases in the history that `usage` reads
@@ -62,7 +90,7 @@ struct Args {
     /// The fleet size of `compare`
     #[arg(long, default_value = "1000")]
     compare_hosts: usize,
-    /// The daemon that `compare` measures beside ours, such as an earlier release
+    /// A daemon to measure beside ours in `rollout`, `rest`, `aap`, `churn` and `compare`, such as an earlier release
     #[arg(long, required_if_eq("parts", "compare"))]
     other: Option<PathBuf>,
     /// The daemon
@@ -73,6 +101,12 @@ struct Args {
     bench: bool,
 }
 
+pub struct Contender {
+    name: &'static str,
+    binary: PathBuf,
+    is_ours: bool,
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let args = Args::parse();
@@ -81,20 +115,38 @@ async fn main() {
     rustls::crypto::aws_lc_rs::default_provider().install_default().unwrap();
     println!("{}\n", usage::machine());
 
+    let other = args.other.map(|binary| Contender { name: "The other", binary, is_ours: false });
+    let ours = Contender { name: "Ours", binary: args.binary.clone(), is_ours: true };
+    let (contenders, runs) = (Vec::from_iter(other.into_iter().chain([ours])), usize::from(args.runs));
     let mut bars = Vec::new();
     for part in &args.parts {
-        let table = match part {
-            Part::Rollout => rollout::measure_sizes(&args.binary, &args.hosts, &mut bars).await,
-            Part::Hung => rollout::measure_hung(&args.binary).await,
-            Part::Churn => churn::measure(&args.binary).await,
-            Part::Inventory => inventory::measure(&args.binary, args.free_hosts, args.interval).await,
-            Part::Usage => history::measure_usage(&args.binary, args.past_leases).await,
-            Part::Compare => {
-                history::compare_rollouts(&args.binary, args.other.as_ref().expect("--other"), args.compare_hosts).await
+        let mut table = report::Table::default();
+        match part {
+            Part::Rollout => table = rollout::measure_sizes(&contenders, &args.hosts, runs, &mut bars).await,
+            Part::Rest => {
+                table = rest::measure(&contenders, args.rest_hosts, &args.modes, args.interval, !args.no_tickets).await;
             }
-            Part::Ironic => ironic::race(&args.binary, &args.ironic_hosts, &mut bars).await,
-        };
+            Part::Aap => {
+                for Contender { name, binary, .. } in &contenders {
+                    table.add(format!("{name}, {} jobs", aap::JOBS), aap::measure(binary).await);
+                }
+            }
+            Part::Shards => table = shards::measure(&args.binary, args.shard_hosts).await,
+            Part::Hung => table = rollout::measure_hung(&args.binary).await,
+            Part::Churn => {
+                for contender in &contenders {
+                    churn::measure(contender, args.churn_hours, &mut table).await;
+                }
+            }
+            Part::Inventory => table = inventory::measure(&args.binary, args.free_hosts, args.interval).await,
+            Part::Usage => table = history::measure_usage(&args.binary, args.past_leases).await,
+            Part::Compare => table = history::compare_rollouts(&contenders, args.compare_hosts, runs).await,
+            Part::Ironic => table = ironic::race(&args.binary, &args.ironic_hosts, &mut bars).await,
+        }
         println!("{table}");
+    }
+    if bars.is_empty() {
+        return;
     }
     let file = support::tools::repository("target/performance.svg");
     std::fs::write(&file, chart::draw(&bars)).unwrap();

@@ -2,23 +2,24 @@
 
 use std::{cell::RefCell, path::Path, time::Duration};
 
-use hostleased::sim::bmc::Power;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{
+    Contender,
     api::{Watch, host_name},
     chart::Bar,
     floor,
-    report::{Figures, Table, spread},
-    site::{Daemon, JOB_TIME, POWER_TIME, Site, until},
+    lab::{Daemon, JOB_TIME, POLL_TIME, POWER_TIME, until},
+    report::{Figures, Table, spread, summary, take_turns},
+    rest::drift,
+    site::Site,
     usage,
 };
 
 const WORK: f64 = JOB_TIME.as_secs_f64() + POWER_TIME.as_secs_f64();
-/// One default `power.drift_interval`.
-const REST: Duration = Duration::from_secs(30);
-const DRIFTED_HOSTS: usize = 100;
+/// A larger fleet is run only once.
+const LARGEST_REPEATED: usize = 1000;
 const HUNG_FLEET: usize = 1000;
 
 pub struct Rollout {
@@ -66,36 +67,55 @@ impl Rollout {
     }
 }
 
-pub async fn measure_sizes(binary: &Path, sizes: &[usize], bars: &mut Vec<Bar>) -> Table {
+pub async fn measure_sizes(contenders: &[Contender], sizes: &[usize], runs: usize, bars: &mut Vec<Bar>) -> Table {
     let mut table = Table::default();
     for &hosts in sizes {
-        // The host after the last is for the urgent lease.
-        let site = Site::start(hosts + 1, 1, json!({})).await;
-        let rollout = Rollout::start(&site, binary, hosts, "linux").await;
-        let (mut figures, seconds) = converge(&site, &rollout, hosts).await;
-        rollout.daemon.drained().await;
-        figures.extend(rest(&site, &rollout).await);
-        figures.extend(drift(&site, hosts).await);
-        rollout.daemon.drained().await;
-        figures.push(("Peak memory, MiB", format!("{:.0}", usage::peak_mebibytes(rollout.daemon.pid()))));
-
-        let Rollout { daemon, watch, .. } = rollout;
-        daemon.stop().await;
-        figures.extend(restart(&site, binary, &watch).await);
-        let versions = std::mem::take(&mut watch.seen().sample);
-        let (floor, floor_cpu) = floor::measure(&site, hosts, &versions).await;
-        figures.splice(
-            1..1,
-            [
-                ("The floor, s (API server and etcd CPU, s)", format!("{floor:.1} ({floor_cpu:.0})")),
-                ("All Ready ÷ (the floor + 7 s of work)", format!("{:.2}", seconds / (floor + WORK))),
-            ],
-        );
-        table.add(format!("{hosts} hosts"), figures);
-        let bar = |label: &'static str, seconds: f64| Bar { panel: format!("{hosts} leases to Ready"), label, seconds };
-        bars.extend([bar("hostleased", seconds), bar("the floor + 7 s of work", floor + WORK)]);
+        let runs = if hosts <= LARGEST_REPEATED { runs } else { 1 };
+        let results = take_turns(contenders, runs, async |binary| measure(binary, hosts).await).await;
+        for (contender, results) in contenders.iter().zip(results) {
+            let (figures, times): (Vec<_>, Vec<_>) = results.into_iter().unzip();
+            table.add(format!("{}, {hosts} hosts", contender.name), summary(&figures));
+            if contender.is_ours {
+                let bar = |(side, label): (usize, &'static str)| {
+                    let [seconds, ..] = spread(times.iter().map(|time| time[side]).collect());
+                    Bar { panel: format!("{hosts} leases to Ready"), label, seconds }
+                };
+                bars.extend([(0, "hostleased"), (1, "the floor + 7 s of work")].map(bar));
+            }
+        }
     }
     table
+}
+
+/// Also returns the seconds until all were Ready, and the floor with the work.
+async fn measure(binary: &Path, hosts: usize) -> (Figures, [f64; 2]) {
+    // The host after the last is for the urgent lease.
+    let site = Site::start(hosts + 1, 1, json!({})).await;
+    let rollout = Rollout::start(&site, binary, hosts, "linux").await;
+    let (mut figures, seconds) = converge(&site, &rollout, hosts).await;
+    rollout.daemon.drained().await;
+    let server_cpu = site.server_cpu_seconds() - rollout.server_cpu_before;
+    figures.push(("API server and etcd CPU with all Events and history, s", format!("{server_cpu:.1}")));
+    figures.extend(rest(&site, &rollout).await);
+    figures.push(drift(&site, hosts).await);
+    rollout.daemon.drained().await;
+    figures.push(("Peak memory, MiB", format!("{:.0}", usage::peak_mebibytes(rollout.daemon.pid()))));
+
+    let Rollout { daemon, watch, .. } = rollout;
+    daemon.stop().await;
+    figures.extend(restart(&site, binary, &watch).await);
+    // A large fleet's floor takes minutes more.
+    eprintln!("{}, before the floor: {figures:?}", binary.display());
+    let versions = std::mem::take(&mut watch.seen().sample);
+    let (floor, floor_cpu) = floor::measure(&site, hosts, &versions).await;
+    figures.splice(
+        1..1,
+        [
+            ("The floor / its API server and etcd CPU, s", format!("{floor:.1} / {floor_cpu:.0}")),
+            ("All Ready ÷ (the floor + 7 s of work)", format!("{:.2}", seconds / (floor + WORK))),
+        ],
+    );
+    (figures, [seconds, floor + WORK])
 }
 
 async fn converge(site: &Site, rollout: &Rollout, hosts: usize) -> (Figures, f64) {
@@ -114,7 +134,7 @@ async fn converge(site: &Site, rollout: &Rollout, hosts: usize) -> (Figures, f64
         ("All Ready, s", format!("{all:.1}")),
         ("Delay per lease beyond its work, median / p99, s", format!("{:.1} / {:.1}", median - WORK, p99 - WORK)),
         ("First status of an urgent change, slowest, s", format!("{longest_wait:.2}")),
-        ("Daemon CPU, s (ms per lease)", format!("{cpu:.1} ({:.1})", cpu * 1000.0 / hosts as f64)),
+        ("Daemon CPU per lease, ms", format!("{:.1}", cpu * 1000.0 / hosts as f64)),
         ("API server and etcd CPU, s", format!("{server_cpu:.0}")),
         ("Writes per lease", format!("{:.1}", each(writes))),
         ("AAP reads per lease", format!("{:.2}", each(site.aap.counts().reads as usize))),
@@ -126,25 +146,12 @@ async fn converge(site: &Site, rollout: &Rollout, hosts: usize) -> (Figures, f64
 async fn rest(site: &Site, rollout: &Rollout) -> Figures {
     let sample = || (usage::cpu_seconds(rollout.daemon.pid()), rollout.watch.seen().writes, site.aap.counts().reads);
     let before = sample();
-    sleep(REST).await;
+    sleep(POLL_TIME).await;
     let after = sample();
     vec![
-        ("At rest: share of one core", format!("{:.1}%", (after.0 - before.0) / REST.as_secs_f64() * 100.0)),
+        ("At rest: share of one core, %", format!("{:.1}", (after.0 - before.0) / POLL_TIME.as_secs_f64() * 100.0)),
         ("At rest: writes / AAP reads", format!("{} / {}", after.1 - before.1, after.2 - before.2)),
     ]
-}
-
-/// Switches hosts off behind the daemon's back, ten a second, and times the reset that answers each.
-async fn drift(site: &Site, hosts: usize) -> Figures {
-    let mut drifted = Vec::new();
-    for bmc in site.bmcs[..hosts].iter().step_by(hosts.div_ceil(DRIFTED_HOSTS)) {
-        bmc.set_power(Power::Off);
-        drifted.push((bmc, Instant::now()));
-        sleep(Duration::from_millis(100)).await;
-    }
-    until("the drift to be corrected", async || drifted.iter().all(|(bmc, _)| bmc.power() == Power::On)).await;
-    let [median, _, most] = spread(drifted.iter().map(|(bmc, at)| (bmc.resets()[1].at - *at).as_secs_f64()).collect());
-    vec![("From drift to reset, median / slowest, s", format!("{median:.1} / {most:.1}"))]
 }
 
 async fn restart(site: &Site, binary: &Path, watch: &Watch) -> Figures {
@@ -165,7 +172,7 @@ async fn restart(site: &Site, binary: &Path, watch: &Watch) -> Figures {
     let [writes, jobs, resets] = std::array::from_fn(|kind| deeds()[kind] - before[kind]);
     vec![
         ("Restart: writes / jobs / resets", format!("{writes} / {jobs} / {resets}")),
-        ("Restart: all BMCs read, s (most in one second)", format!("{took:.0} ({busiest})")),
+        ("Restart: all BMCs read, s / most in one second", format!("{took:.0} / {busiest}")),
     ]
 }
 

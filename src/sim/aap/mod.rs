@@ -151,6 +151,11 @@ impl Aap {
         self.simulator.state().counts
     }
 
+    /// How many jobs have been served in lists.
+    pub fn job_rows(&self) -> u64 {
+        self.simulator.state().job_rows.get()
+    }
+
     /// The jobs launched through the API, oldest first, purged and hidden ones included.
     pub fn jobs(&self) -> Vec<Job> {
         let state = self.simulator.state();
