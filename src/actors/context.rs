@@ -69,7 +69,7 @@ impl LeaderContext {
     pub fn record_event(&self, lease: &Lease, reason: Reason, message: &str, warning: bool) {
         let (key, uid, message) = (lease.key.clone(), lease.meta.uid.clone(), message.to_owned());
         let event = Event { key, uid, reason, message, warning, at: self.services.now() };
-        if !self.events.push(event, self.in_flight()) {
+        if !self.events.push(event, self.in_flight(), self.services.settings.borrow().hosts.len()) {
             self.services.metrics.event_dropped();
         }
     }

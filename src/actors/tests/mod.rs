@@ -1,2 +1,3 @@
+mod events;
 mod simulation;
 mod write_limiter;
