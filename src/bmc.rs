@@ -2,7 +2,7 @@
 
 mod login_budget;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -33,6 +33,12 @@ pub trait Bmcs: Send + Sync {
 
     /// Yields whenever the power state may have changed. The BMC's event stream is open while anyone holds this.
     fn power_events(&self, host: &Arc<Host>) -> BoxStream<'static, ()>;
+
+    /// Whether `power_events` can stand in for polls: the stream has been open for `trial`, and has missed no change.
+    /// After a yes, it also yields when the stream ends.
+    fn rely_on_events(&self, _host: &Host, _trial: Duration) -> bool {
+        false
+    }
 
     /// Reads the host and logs out. Hosts of one BMC that are inspected side by side share one login, and a password
     /// that it has rejected is not tried again.

@@ -69,7 +69,8 @@ pub const AAP_KEYS: &[&str] = &[
     "duplicate_watch",
     "require_receipt",
 ];
-pub const POWER_KEYS: &[&str] = &["drift_interval", "graceful_timeout", "timeout", "stagger"];
+pub const POWER_KEYS: &[&str] =
+    &["drift_interval", "drift_interval_with_events", "graceful_timeout", "timeout", "stagger"];
 pub const STAGGER_KEYS: &[&str] = &["label", "interval"];
 pub const GUARD_KEYS: &[&str] = &["max_disruptions", "window", "scope"];
 pub const INVENTORY_KEYS: &[&str] = &["interval", "refresh", "power_off_free"];
@@ -294,6 +295,7 @@ fn power(section: &mut Section) -> Result<PowerPolicy, ConfigError> {
     let default = PowerPolicy::default();
     Ok(PowerPolicy {
         drift_interval: section.get("drift_interval", duration)?.unwrap_or(default.drift_interval),
+        drift_interval_with_events: section.get("drift_interval_with_events", duration)?,
         graceful_timeout: section.get("graceful_timeout", duration)?.unwrap_or(default.graceful_timeout),
         timeout: section.get("timeout", duration)?.unwrap_or(default.timeout),
         stagger: table(section, "stagger", STAGGER_KEYS, |stagger| {

@@ -45,6 +45,8 @@ pub struct JobPolicy {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PowerPolicy {
     pub drift_interval: Duration,
+    /// Takes the place of `drift_interval` behind a healthy event stream.
+    pub drift_interval_with_events: Option<Duration>,
     pub graceful_timeout: Duration,
     pub timeout: Duration,
     pub stagger: Option<Stagger>,
@@ -161,6 +163,7 @@ impl Default for PowerPolicy {
     fn default() -> Self {
         Self {
             drift_interval: Duration::from_secs(30),
+            drift_interval_with_events: None,
             graceful_timeout: Duration::from_mins(3),
             // The slowest servers take a minute to show a power change.
             timeout: Duration::from_mins(5),

@@ -50,6 +50,8 @@ pub enum Observation {
     Read(CheckKey, Result<Reading, Fault>),
     /// The BMC sent an event.
     BmcEvent,
+    /// Whether the BMC can be relied on to send an event when the power changes.
+    HealthyStream(bool),
     Template(CheckKey, Result<Template, Fault>),
     /// `last_listed` is when AAP last showed the job to this process.
     Job {
@@ -142,6 +144,7 @@ pub struct Observations {
     pub first_read_at: Option<Timestamp>,
     pub bmc: Option<Check<Reading>>,
     pub bmc_event: bool,
+    pub healthy_stream: bool,
     /// When the read that is in flight began.
     pub read_begun: Option<Timestamp>,
     pub unsettled_since: Option<Timestamp>,
@@ -234,6 +237,7 @@ impl Observations {
                 backoff.check(&mut self.bmc, key, result);
             }
             Observation::BmcEvent => self.bmc_event = true,
+            Observation::HealthyStream(is_healthy) => self.healthy_stream = is_healthy,
             Observation::Template(key, result) => {
                 // A refused launch counts against the spec that it was made for, like a failed check.
                 if self.template.as_ref().is_some_and(|check| check.key != key)

@@ -122,7 +122,8 @@ async fn read_and_log_out(exchange: &mut Exchange, host: Host, under_way: Arc<()
     {
         tracing::warn!(host = host.id, %fault, "cannot log out");
     }
-    let fingerprint = exchange.certificate().map(|digest| format!("sha256:{}", hex::encode(digest)));
+    let shown = exchange.bmc.peer.lock().as_ref().and_then(|peer| peer.fingerprint());
+    let fingerprint = shown.map(|digest| format!("sha256:{}", hex::encode(digest)));
     let system = exchange.bmc.known_system(&host).map(|system| system.path);
     let mut accounts = exchange.state.accounts.iter().filter(|account| account.is_used_by(&host.access));
     let uses_previous_password = reading.is_ok() && accounts.any(|account| account.uses_previous_password());
@@ -150,6 +151,10 @@ impl Bmcs for Client {
         } else {
             stream::pending().boxed()
         }
+    }
+
+    fn rely_on_events(&self, host: &Host, trial: Duration) -> bool {
+        host.access.events && self.bmc(&host.address.origin).stream_health.lock().rely_on(trial)
     }
 
     async fn inspect(&self, host: &Host) -> Inspection {

@@ -5,7 +5,6 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use futures::{
     FutureExt, StreamExt,
     stream::{self, BoxStream},
@@ -19,14 +18,15 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     account::Fallback,
+    connection::{Connection, MAX_REPLY_BYTES},
     exchange::{CallKind, Endpoint, Exchange, ROOT},
+    framing::Framing,
     reply::Reply,
     resources::Resources,
     schema::EventService,
-    sockets::PoolSlot,
     sse::Scanner,
     state::{Bmc, BmcState, Listener},
-    transport::{Credential, HttpRequest, MAX_REPLY_BYTES},
+    transport::{Credential, HttpRequest},
 };
 use crate::{
     bmc::Patience,
@@ -118,38 +118,55 @@ async fn relay_events(endpoint: &Endpoint, events: &watch::Sender<()>) -> Result
     // These steps are boxed, so that thousands of listeners do not carry room for them while they wait.
     let path = Box::pin(endpoint.exchange(CallKind::Read, |exchange| stream_path(exchange).boxed())).await??;
     let _place = endpoint.resources.sockets.streams.take().await;
-    let (mut chunks, _socket) = Box::pin(open_stream(endpoint, path)).await?;
-    // Anything may have happened while nobody listened.
-    events.send_replace(());
-    let mut scanner = Scanner::default();
-    while scanner.event_size <= MAX_REPLY_BYTES
-        && let Some(Ok(chunk)) = chunks.next().await
-    {
-        if scanner.completes_event(&chunk) {
+    let (mut connection, mut framing) = Box::pin(open_stream(endpoint, path)).await?;
+    let _open = OpenStream::new(&endpoint.bmc, events);
+    let (mut scanner, mut is_open) = (Scanner::default(), true);
+    while is_open && !framing.has_ended() && scanner.event_size <= MAX_REPLY_BYTES {
+        let mut has_event = false;
+        let scan = |bytes: &[u8]| {
+            has_event |= scanner.completes_event(bytes.iter().copied().filter(|byte| framing.is_content(*byte)));
+        };
+        is_open = connection.read_some(scan).await;
+        if has_event {
+            endpoint.bmc.stream_health.lock().heard_event();
             events.send_replace(());
         }
-        // Held any longer, it would make the connection take a second buffer.
-        drop(chunk);
         sleep(CHUNK_GAP).await;
     }
     Ok(())
 }
 
-/// Keeps only the body. The headers would hold on to a buffer of their own.
-async fn open_stream(
-    endpoint: &Endpoint,
-    path: String,
-) -> Result<(BoxStream<'static, reqwest::Result<Bytes>>, Option<PoolSlot>), Interruption> {
+/// Tells of a stream's start, and of its end however that comes.
+struct OpenStream<'a>(&'a Bmc, &'a watch::Sender<()>);
+
+impl<'a> OpenStream<'a> {
+    fn new(bmc: &'a Bmc, events: &'a watch::Sender<()>) -> Self {
+        bmc.stream_health.lock().opened();
+        // Anything may have happened while nobody listened.
+        events.send_replace(());
+        Self(bmc, events)
+    }
+}
+
+impl Drop for OpenStream<'_> {
+    fn drop(&mut self) {
+        if self.0.stream_health.lock().closed() {
+            self.1.send_replace(());
+        }
+    }
+}
+
+async fn open_stream(endpoint: &Endpoint, path: String) -> Result<(Connection, Framing), Interruption> {
     let mut transport = endpoint.transport();
     let credential =
         endpoint.exchange(CallKind::Read, |exchange| async { safe_credential(exchange) }.boxed()).await??;
     let (_, response) = transport.open(&HttpRequest::events(&path), &credential).await.map_err(Fault::from)?;
-    if !response.status().is_success() {
+    if !response.head.status.is_success() {
         let mut state = endpoint.bmc.state.lock().await;
         state.stream = None;
-        return Err(turned_down(&mut state, &endpoint.access, &credential, response.status()));
+        return Err(turned_down(&mut state, &endpoint.access, &credential, response.head.status));
     }
-    Ok((response.bytes_stream().boxed(), transport.connection.map(|connection| connection.slot)))
+    Ok((transport.connection.ok_or(Interruption::Lost)?, Framing::of(&response.head)))
 }
 
 fn turned_down(state: &mut BmcState, access: &BmcAccess, credential: &Credential, status: StatusCode) -> Interruption {

@@ -3,6 +3,7 @@
 use std::{
     pin::pin,
     sync::{Arc, atomic::Ordering},
+    time::Duration,
 };
 
 use futures::future::BoxFuture;
@@ -18,7 +19,7 @@ use super::{
     resources::Resources,
     schema::ServiceRoot,
     sockets::START_TIME,
-    state::{BUSY_TIME, Bmc, BmcState},
+    state::{BUSY_TIME, Bmc, BmcState, REST_TIME},
     transport::{Credential, HttpRequest, Transport},
 };
 use crate::{bmc::Patience, config::BmcAccess, fault::Fault};
@@ -29,6 +30,8 @@ const TIMEOUTS_PER_EXCHANGE: u32 = 10;
 /// Each step of `START_TIME` lasts a round of the scheduler or more. So when it is we who are slow, not the BMCs, that
 /// time stretches, and calls do not pile up.
 const START_STEPS: u32 = 20;
+/// For this long after a BMC or a firewall has dropped a kept connection, each poll makes its own.
+const DROP_MEMORY: Duration = Duration::from_hours(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CallKind {
@@ -63,7 +66,7 @@ pub struct Exchange {
 
 impl Endpoint {
     pub fn transport(&self) -> Transport {
-        Transport::new(self.resources.clone(), self.bmc.origin.clone(), self.access.clone())
+        Transport::new(self.resources.clone(), self.bmc.clone(), self.access.clone())
     }
 
     /// Dropping the future gives up the wait. Work that has begun goes on, so that no session or rejection is missed.
@@ -132,10 +135,6 @@ async fn holding_at_first<T>(slot: impl Send, work: impl Future<Output = T>) -> 
 }
 
 impl Exchange {
-    pub fn certificate(&self) -> Option<[u8; 32]> {
-        self.transport.certificate.get().copied().or(self.state.certificate)
-    }
-
     /// The root as anyone may read it. `None` if it is missing or needs credentials.
     pub async fn public_root(&mut self) -> Result<Option<ServiceRoot>, Fault> {
         if self.state.root.is_some() {
@@ -167,17 +166,24 @@ impl Exchange {
     }
 
     fn finish(mut self, kind: CallKind) {
-        self.state.certificate = self.certificate();
         self.bmc.is_silent.store(self.transport.timed_out, Ordering::Relaxed);
         let is_busy = self.state.last_call.replace(Instant::now()).is_none_or(|at| at.elapsed() < BUSY_TIME);
-        let Some(connection) = self.transport.connection else { return };
-        if kind == CallKind::Walk {
+        if self.transport.lost_connection {
+            self.state.lost_connection_at = Some(Instant::now());
+        }
+        // A BMC that holds an event stream for us can be asked to hold a connection too.
+        let may_rest = self.bmc.stream_health.lock().is_open()
+            && self.state.lost_connection_at.is_none_or(|at| at.elapsed() > DROP_MEMORY);
+        let (Some(connection), sockets) = (self.transport.connection, &self.resources.sockets) else { return };
+        if may_rest && let Some(slot) = sockets.try_rest() {
+            self.bmc.keep(connection, Some(slot), REST_TIME);
+        } else if kind == CallKind::Walk {
             // Few walks run at once, and each would otherwise make dozens of handshakes.
-            self.bmc.keep(connection, None);
+            self.bmc.keep(connection, None, BUSY_TIME);
         } else if (is_busy || kind == CallKind::Reset)
-            && let Some(slot) = self.resources.sockets.idle.try_take()
+            && let Some(slot) = sockets.idle.try_take()
         {
-            self.bmc.keep(connection, Some(slot));
+            self.bmc.keep(connection, Some(slot), BUSY_TIME);
         }
     }
 }

@@ -43,20 +43,19 @@ pub fn from_transport(error: &(dyn Error + 'static)) -> Fault {
     let fault = match causes(error).find_map(|cause| cause.downcast_ref()) {
         Some(tls) => from_tls(tls),
         None if causes(error).any(is_out_of_descriptors) => out_of_descriptors(),
-        None if is_handshake_cut_short(error) => transient(
-            "The BMC hangs up during the TLS handshake. If that lasts, it may have no TLS version or cipher in common \
-             with hostleased: update its firmware or its TLS settings.",
-        ),
         None => no_answer(),
     };
     fault.with_detail(cause_chain(error))
 }
 
 /// Not every server sends an alert first. A BMC that is restarting does the same, so this is no lasting fault.
-fn is_handshake_cut_short(error: &(dyn Error + 'static)) -> bool {
-    let is_hang_up = |error: &io::Error| matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset);
-    error.downcast_ref().is_some_and(reqwest::Error::is_connect)
-        && causes(error).filter_map(|cause| cause.downcast_ref()).any(is_hang_up)
+pub fn from_handshake(error: &io::Error) -> Fault {
+    if !matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) {
+        return from_transport(error);
+    }
+    let message = "The BMC hangs up during the TLS handshake. If that lasts, it may have no TLS version or cipher in \
+                   common with hostleased: update its firmware or its TLS settings.";
+    transient(message).with_detail(cause_chain(error))
 }
 
 fn from_tls(error: &rustls::Error) -> Fault {

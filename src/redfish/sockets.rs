@@ -7,9 +7,13 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Descriptors left to Kubernetes, AAP, the store, the dashboard and sockets that are still closing.
 const RESERVED: usize = 512;
-/// A TLS connection takes about 30 KiB, so these take about 120 MiB.
-const MAX_STREAMS: usize = 4096;
+/// A stream takes about 10 KiB.
+const MAX_STREAMS: usize = 16_384;
+/// Streams leave this many sockets to calls, or three quarters of them if that is fewer.
+const FOR_CALLS: usize = 8192;
 const MAX_IDLE: usize = 256;
+/// These take as much memory as a stream.
+const MAX_RESTING: usize = 8192;
 const MAX_SILENT: usize = 2048;
 /// Even if every BMC is slow, this many calls start each second.
 const MAX_STARTING: usize = 512;
@@ -24,6 +28,8 @@ pub struct Sockets {
     pub streams: Pool,
     /// Connections between two calls. A BMC that gets none is connected to for each.
     pub idle: Pool,
+    /// Connections between two polls. They get only sockets that calls can do without.
+    resting: Pool,
     /// Calls to BMCs that did not answer last time, which must not crowd out the others.
     pub silent: Pool,
     /// Other calls that have to connect, so that a burst of them does not hold thousands of buffers at once.
@@ -39,11 +45,16 @@ impl Sockets {
     pub fn new(max_open: usize) -> Self {
         Self {
             open: Pool::new(max_open),
-            streams: Pool::new(MAX_STREAMS.min(max_open / 4)),
+            streams: Pool::new(MAX_STREAMS.min(max_open.saturating_sub(FOR_CALLS).max(max_open / 4))),
             idle: Pool::new(MAX_IDLE.min(max_open / 8)),
+            resting: Pool::new(MAX_RESTING),
             silent: Pool::new(MAX_SILENT.min(max_open.div_ceil(4))),
             starting: Pool::new(MAX_STARTING),
         }
+    }
+
+    pub fn try_rest(&self) -> Option<PoolSlot> {
+        self.resting.try_take().filter(|_| self.open.0.available_permits() > MAX_SILENT + MAX_STARTING)
     }
 }
 

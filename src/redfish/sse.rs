@@ -13,8 +13,8 @@ pub struct Scanner {
 }
 
 impl Scanner {
-    pub fn completes_event(&mut self, chunk: &[u8]) -> bool {
-        chunk.iter().fold(false, |completed, &byte| self.step(byte) | completed)
+    pub fn completes_event(&mut self, bytes: impl IntoIterator<Item = u8>) -> bool {
+        bytes.into_iter().fold(false, |completed, byte| self.step(byte) | completed)
     }
 
     fn step(&mut self, byte: u8) -> bool {

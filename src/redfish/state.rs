@@ -9,15 +9,19 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{account::Account, schema::ServiceRoot, sockets::PoolSlot, transport::Connection};
+use super::{
+    account::Account, connection::Connection, schema::ServiceRoot, sockets::PoolSlot, stream_health::StreamHealth,
+    tls::Peer,
+};
 use crate::{
     config::{BmcAccess, Host, RetryPolicy},
     host::PowerState,
 };
 
-/// Calls this close together mean that a host is being worked on. Between mere polls no connection is kept, since it
-/// would take more memory than all else that is known of the host.
+/// Calls this close together mean that a host is being worked on.
 pub const BUSY_TIME: Duration = Duration::from_secs(8);
+/// How long a connection waits for the next poll. It covers the default `power.drift_interval`.
+pub const REST_TIME: Duration = Duration::from_secs(45);
 
 pub struct Bmc {
     pub origin: Arc<str>,
@@ -30,6 +34,7 @@ pub struct Bmc {
     /// Another call has come since the last of those requests.
     pub is_wanted: AtomicBool,
     pub entries: Mutex<Vec<HostEntry>>,
+    pub peer: Mutex<Option<Arc<Peer>>>,
     idle: Mutex<Option<Box<Idle>>>,
     /// Its last request timed out.
     pub is_silent: AtomicBool,
@@ -39,6 +44,7 @@ pub struct Bmc {
     pub listener: Mutex<Weak<Listener>>,
     way_in: Mutex<WayIn>,
     pub has_no_stream: AtomicBool,
+    pub stream_health: Mutex<StreamHealth>,
     /// Until when it asked not to be read. Power events wait for that.
     pub away_until: Mutex<Instant>,
 }
@@ -48,11 +54,11 @@ pub struct BmcState {
     /// Only a complete one is kept.
     pub root: Option<ServiceRoot>,
     pub accounts: Vec<Account>,
-    /// The fingerprint from the last handshake.
-    pub certificate: Option<[u8; 32]>,
     /// The path of the event stream.
     pub stream: Option<String>,
     pub last_call: Option<Instant>,
+    /// When a connection that we had kept last turned out to be dead.
+    pub lost_connection_at: Option<Instant>,
 }
 
 /// A host behind this BMC.
@@ -106,12 +112,14 @@ impl Bmc {
             walk_queue: tokio::sync::Mutex::default(),
             is_wanted: AtomicBool::default(),
             entries: Mutex::new(Vec::with_capacity(1)),
+            peer: Mutex::default(),
             idle: Mutex::default(),
             is_silent: AtomicBool::default(),
             inspections: Arc::default(),
             listener: Mutex::default(),
             way_in: Mutex::new(WayIn::Unwatched(None)),
             has_no_stream: AtomicBool::default(),
+            stream_health: Mutex::default(),
             away_until: Mutex::new(Instant::now()),
         }
     }
@@ -197,11 +205,11 @@ impl Bmc {
         self.idle.lock().take().map(|idle| idle.connection)
     }
 
-    /// Keeps the connection for the next call, if that comes soon.
-    pub fn keep(self: &Arc<Self>, connection: Connection, slot: Option<PoolSlot>) {
+    /// Keeps the connection for the next call, if that comes within `time`.
+    pub fn keep(self: &Arc<Self>, connection: Connection, slot: Option<PoolSlot>, time: Duration) {
         let bmc = Arc::downgrade(self);
         let expiry = tokio::spawn(async move {
-            tokio::time::sleep(BUSY_TIME).await;
+            tokio::time::sleep(time).await;
             bmc.upgrade().and_then(|bmc| bmc.take_idle_connection());
         });
         *self.idle.lock() = Some(Box::new(Idle { connection, _slot: slot, _expiry: AbortOnDropHandle::new(expiry) }));

@@ -40,6 +40,10 @@ pub async fn read_within(exchange: &mut Exchange, host: &Host) -> Result<Reading
         return Err(cannot_be_reset().with_detail(path));
     }
 
+    if power.is_settled() && known.as_ref().is_some_and(|known| known.power != power) {
+        exchange.bmc.stream_health.lock().read_a_change();
+    }
+
     // Some firmware lists only what fits the present state, so what it says while off is not kept.
     let mut graceful = known.filter(|known| known.path == path && power != PowerState::Off).and_then(|k| k.graceful);
     if graceful.is_none() && power == PowerState::On && action.types.0.is_empty() {

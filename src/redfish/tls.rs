@@ -1,8 +1,13 @@
-//! How a BMC's certificate is judged.
+//! How a BMC's certificate is judged, and for how long that judgement stands.
 
 use std::{
     collections::HashMap,
-    sync::{Arc, OnceLock},
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -19,20 +24,23 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime},
     server::ParsedCertificate,
 };
-use tokio::sync::OnceCell;
+use tokio::{net::TcpStream, sync::OnceCell, time::Instant};
+use tokio_rustls::{TlsConnector, client::TlsStream};
 use x509_cert::{
     der::{Decode, Encode, EncodeValue},
     spki::SubjectPublicKeyInfoOwned,
 };
 
+use super::resumption::TicketStore;
 use crate::config::Trust;
 
-/// The SHA-256 of the certificate that a server showed, trusted or not.
-pub type PeerFingerprint = Arc<OnceLock<[u8; 32]>>;
+/// A resumed session shows no certificate. So this is how long one that has expired, say, can go unnoticed.
+pub const RESUMPTION_TIME: Duration = Duration::from_hours(1);
 
 /// What all connections share.
 pub struct Tls {
-    provider: Arc<CryptoProvider>,
+    /// It trusts nobody. Each connection takes a copy, with its own verifier.
+    base: ClientConfig,
     system_roots: OnceCell<Arc<Authorities>>,
     /// By the address of the file's contents, which the value keeps alive. Hashing a bundle would cost too much.
     ca_files: Mutex<HashMap<usize, Arc<Authorities>>>,
@@ -46,34 +54,75 @@ impl Tls {
         // Each poll is a handshake, and processors have instructions for SHA-256 but not for SHA-384.
         let preferred = CipherSuite::TLS13_AES_128_GCM_SHA256;
         provider.cipher_suites.sort_by_key(|suite| suite.suite() != preferred);
-        Self { provider: provider.into(), system_roots: OnceCell::new(), ca_files: Mutex::default() }
+        let base = ClientConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()
+            .expect("the provider has suites for each version")
+            .with_root_certificates(RootCertStore::empty())
+            .with_no_client_auth();
+        Self { base, system_roots: OnceCell::new(), ca_files: Mutex::default() }
     }
 
-    /// `None` is for plain HTTP, and trusts nobody.
-    pub async fn config(&self, trust: Option<&Trust>, shown: PeerFingerprint) -> Result<ClientConfig, Error> {
+    /// The peer in `known`, unless the trust has changed or its time is up. A new one starts without a session.
+    pub async fn peer(&self, known: &Mutex<Option<Arc<Peer>>>, trust: &Trust) -> Arc<Peer> {
+        let is_current = |peer: &Arc<Peer>| peer.since.elapsed() < RESUMPTION_TIME && peer.trust == *trust;
+        if let Some(peer) = known.lock().clone().filter(is_current) {
+            return peer;
+        }
         let rule = match trust {
-            None => Rule::Authorities(Authorities::new(Arc::default())),
-            Some(Trust::SystemRoots) => Rule::Authorities(self.system_roots.get_or_init(system_roots).await.clone()),
-            Some(Trust::Roots(file)) => {
+            Trust::SystemRoots => Rule::Authorities(self.system_roots.get_or_init(system_roots).await.clone()),
+            Trust::Roots(file) => {
                 let mut files = self.ca_files.lock();
                 let parsed = files.entry(Arc::as_ptr(file).addr()).or_insert_with(|| Authorities::new(file.clone()));
                 Rule::Authorities(parsed.clone())
             }
-            Some(Trust::Pinned(fingerprint)) => Rule::Pinned(*fingerprint),
-            Some(Trust::Insecure) => Rule::Anyone,
+            Trust::Pinned(fingerprint) => Rule::Pinned(*fingerprint),
+            Trust::Insecure => Rule::Anyone,
         };
-        let verifier = Verifier { rule, shown, algorithms: self.provider.signature_verification_algorithms };
-        let mut config = ClientConfig::builder_with_provider(self.provider.clone())
-            .with_safe_default_protocol_versions()?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth();
-        config.resumption = Resumption::disabled();
-        Ok(config)
+        let algorithms = self.base.crypto_provider().signature_verification_algorithms;
+        let verifier = Arc::new(Verifier { rule, shown: Mutex::default(), algorithms });
+        let (trust, since, tickets, may_resume) = (trust.clone(), Instant::now(), Arc::default(), true.into());
+        known.lock().insert(Arc::new(Peer { trust, since, verifier, tickets, may_resume })).clone()
+    }
+
+    pub async fn handshake(
+        &self,
+        peer: &Peer,
+        name: ServerName<'static>,
+        socket: TcpStream,
+    ) -> io::Result<TlsStream<TcpStream>> {
+        let mut config = self.base.clone();
+        config.dangerous().set_certificate_verifier(peer.verifier.clone());
+        let (is_resuming, may_resume) = (peer.is_resumable(), peer.may_resume.load(Ordering::Relaxed));
+        config.resumption = if may_resume { Resumption::store(peer.tickets.clone()) } else { Resumption::disabled() };
+        // It stays so if the handshake fails or hangs, since a BMC may choke on its own ticket.
+        peer.may_resume.fetch_and(!is_resuming, Ordering::Relaxed);
+        let stream = TlsConnector::from(Arc::new(config)).connect(name, socket).await?;
+        peer.may_resume.fetch_or(is_resuming, Ordering::Relaxed);
+        Ok(stream)
     }
 
     pub fn forget_ca_files(&self) {
         self.ca_files.lock().clear();
+    }
+}
+
+/// One BMC under one trust. Its sessions come only from handshakes that this verifier has passed.
+pub struct Peer {
+    trust: Trust,
+    since: Instant,
+    verifier: Arc<Verifier>,
+    tickets: Arc<TicketStore>,
+    may_resume: AtomicBool,
+}
+
+impl Peer {
+    /// The SHA-256 of the certificate that it last showed, trusted or not.
+    pub fn fingerprint(&self) -> Option<[u8; 32]> {
+        *self.verifier.shown.lock()
+    }
+
+    pub fn is_resumable(&self) -> bool {
+        self.may_resume.load(Ordering::Relaxed) && self.tickets.has_ticket()
     }
 }
 
@@ -109,7 +158,7 @@ enum Rule {
 #[derive(Debug)]
 struct Verifier {
     rule: Rule,
-    shown: PeerFingerprint,
+    shown: Mutex<Option<[u8; 32]>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -124,7 +173,7 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         let mut fingerprint = [0; 32];
         fingerprint.copy_from_slice(digest(&SHA256, leaf).as_ref());
-        self.shown.get_or_init(|| fingerprint);
+        *self.shown.lock() = Some(fingerprint);
         match &self.rule {
             Rule::Anyone => {}
             Rule::Pinned(pin) if *pin == fingerprint => {}

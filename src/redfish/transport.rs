@@ -1,35 +1,33 @@
 //! HTTP to one BMC: one connection at a time, redirects that stay on its origin, and a limit on every reply.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Display, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use http::{HeaderValue, Method, header};
-use reqwest::{RequestBuilder, Response, redirect};
+use http::{HeaderValue, Method, Request, header, request::Builder, response::Parts};
+use reqwest::Body;
+use rustls::pki_types::ServerName;
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::IgnoredAny;
 use tokio::time::{Instant, timeout_at};
 use url::{Position, Url};
 
 use super::{
+    connection::{Connection, Received, Socket, dial},
     faults,
     reply::Reply,
     resources::Resources,
     schema::{self, Problem},
-    sockets::PoolSlot,
-    tls::PeerFingerprint,
+    state::Bmc,
 };
 use crate::{
-    config::{BmcAccess, Trust},
+    config::BmcAccess,
     fault::{Fault, Permit},
     permit::{self, BodyGate, BodyState},
 };
 
-/// For a reply or an event.
-pub const MAX_REPLY_BYTES: usize = 4 << 20;
 const MAX_REDIRECTS: usize = 4;
-/// How soon the kernel starts probing a quiet event stream.
-const KEEPALIVE: Duration = Duration::from_secs(60);
+const EVENT_STREAM: &str = "text/event-stream";
 
 #[derive(Clone)]
 pub enum Credential {
@@ -51,7 +49,7 @@ impl Credential {
         }
     }
 
-    fn add_to(&self, request: RequestBuilder) -> RequestBuilder {
+    fn add_to(&self, request: Builder) -> Builder {
         let (name, scheme) = match self {
             Self::None => return request,
             Self::Token(_) => ("X-Auth-Token", ""),
@@ -81,8 +79,23 @@ impl<'a> HttpRequest<'a> {
         self.method == Method::GET
     }
 
+    fn is_for_events(&self) -> bool {
+        self.accept == EVENT_STREAM
+    }
+
+    /// Where the reply sends us instead.
+    fn redirect_in<'h>(&self, head: &'h Parts) -> Option<&'h str> {
+        let is_redirect = match head.status.as_u16() {
+            301 | 307 | 308 => true,
+            // After a POST these can mean that it was carried out.
+            302 | 303 => self.is_read(),
+            _ => false,
+        };
+        head.headers.get(header::LOCATION).filter(|_| is_redirect)?.to_str().ok()
+    }
+
     pub fn events(path: &'a str) -> Self {
-        Self { accept: "text/event-stream", ..Self::get(path) }
+        Self { accept: EVENT_STREAM, ..Self::get(path) }
     }
 
     pub fn delete(path: &'a str) -> Self {
@@ -111,29 +124,37 @@ impl From<SendError> for Fault {
     }
 }
 
-/// A reqwest client that is used for one request at a time, so it has one socket, which closes with it.
-pub struct Connection {
-    http: reqwest::Client,
-    pub trust: Trust,
-    pub slot: PoolSlot,
+/// A reply as it came. The body of an event stream is still in the connection.
+pub struct Response {
+    pub head: Parts,
+    body: Vec<u8>,
+    /// Why the body is not whole.
+    damage: Option<Fault>,
 }
 
 pub struct Transport {
     resources: Arc<Resources>,
-    origin: Arc<str>,
+    bmc: Arc<Bmc>,
     pub access: Arc<BmcAccess>,
     pub connection: Option<Connection>,
-    /// Set by the first handshake.
-    pub certificate: PeerFingerprint,
     /// Whether the last request ran out of time.
     pub timed_out: bool,
+    /// Whether a connection has failed on being used again.
+    pub lost_connection: bool,
     deadline: Instant,
 }
 
 impl Transport {
-    pub fn new(resources: Arc<Resources>, origin: Arc<str>, access: Arc<BmcAccess>) -> Self {
-        let (certificate, deadline) = (PeerFingerprint::default(), Instant::now());
-        Self { resources, origin, access, connection: None, certificate, timed_out: false, deadline }
+    pub fn new(resources: Arc<Resources>, bmc: Arc<Bmc>, access: Arc<BmcAccess>) -> Self {
+        Self {
+            resources,
+            bmc,
+            access,
+            connection: None,
+            timed_out: false,
+            lost_connection: false,
+            deadline: Instant::now(),
+        }
     }
 
     /// The path that a link names, unless it leads to another origin.
@@ -152,17 +173,13 @@ impl Transport {
     }
 
     pub async fn send(&mut self, request: &HttpRequest<'_>, credential: &Credential) -> Result<Reply, SendError> {
-        let (path, mut response) = self.open(request, credential).await?;
-        let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
-        let mut body = Vec::new();
-        if let Err(fault) = self.read_body(response, &mut body).await {
-            self.connection = None;
-            // Firmware often ends a whole document badly, as by closing without TLS's last word.
-            let is_whole = || schema::parse::<IgnoredAny>(&body).is_some();
-            // Otherwise the status is the answer, even when the body is broken.
-            if status.is_success() && request.method == Method::GET && !is_whole() {
-                return Err(fault.into());
-            }
+        let (path, Response { head: Parts { status, headers, .. }, body, damage }) =
+            self.open(request, credential).await?;
+        // Firmware often ends a whole document badly, as by closing without TLS's last word.
+        let is_whole = || schema::parse::<IgnoredAny>(&body).is_some();
+        // Otherwise the status is the answer, even when the body is broken.
+        if let Some(fault) = damage.filter(|_| status.is_success() && request.is_read() && !is_whole()) {
+            return Err(fault.into());
         }
         let problem = if status.is_success() { Problem::default() } else { self.problem_in(&body, credential) };
         Ok(Reply { path, status, headers, body, problem })
@@ -181,7 +198,7 @@ impl Transport {
         Problem::parse(body, &secrets)
     }
 
-    /// Follows redirects, and returns the last path with a response whose body is still to be read.
+    /// Follows redirects, and returns the last path with its response.
     pub async fn open(
         &mut self,
         request: &HttpRequest<'_>,
@@ -189,17 +206,10 @@ impl Transport {
     ) -> Result<(String, Response), SendError> {
         let mut path = request.path.to_owned();
         for _ in 0..=MAX_REDIRECTS {
-            let response = self.round_trip(request, &path, credential).await?;
-            let is_redirect = match response.status().as_u16() {
-                301 | 307 | 308 => true,
-                // After a POST these can mean that it was carried out.
-                302 | 303 => request.method == Method::GET,
-                _ => false,
-            };
-            match response.headers().get(header::LOCATION).and_then(|location| location.to_str().ok()) {
-                Some(location) if is_redirect => path = self.follow_from(&path, location)?,
-                _ => return Ok((path, response)),
-            }
+            // Boxed, so that the many futures above this one need no room for a connection's state.
+            let response = Box::pin(self.round_trip(request, &path, credential)).await?;
+            let Some(location) = request.redirect_in(&response.head) else { return Ok((path, response)) };
+            path = self.follow_from(&path, location)?;
             self.connection = None;
         }
         Err(faults::transient("The BMC redirects in a loop. If that lasts, restart the BMC.").with_detail(path).into())
@@ -213,95 +223,104 @@ impl Transport {
         credential: &Credential,
     ) -> Result<Response, SendError> {
         self.deadline = Instant::now() + self.access.request_timeout;
+        let url = self.url(path)?;
         if let Some(used) = self.connection.take().filter(|_| request.method != Method::POST) {
-            let outcome = self.attempt(used, request, path, credential).await;
+            let outcome = self.attempt(used, request, &url, credential).await;
+            self.lost_connection |= outcome.is_err();
             if outcome.is_ok() || self.timed_out {
                 return outcome;
             }
         }
-        let new = self.connect().await?;
-        self.attempt(new, request, path, credential).await
+        let new = self.connect(&url, request.is_for_events()).await?;
+        self.attempt(new, request, &url, credential).await
     }
 
     async fn attempt(
         &mut self,
-        connection: Connection,
+        mut connection: Connection,
         request: &HttpRequest<'_>,
-        path: &str,
+        url: &Url,
         credential: &Credential,
     ) -> Result<Response, SendError> {
-        let mut builder = (connection.http.request(request.method.clone(), self.url(path)?))
+        let mut builder = (Request::builder().method(request.method.clone()))
+            .uri(&url[Position::BeforePath..Position::AfterQuery])
+            .header(header::HOST, url.authority())
+            .header(header::USER_AGENT, concat!("hostleased/", env!("CARGO_PKG_VERSION")))
             .header(header::ACCEPT, request.accept)
             .header("OData-Version", "4.0");
-        let mut gate = None;
+        let (mut body, mut gate) = (Body::default(), None);
         if let Some(bytes) = &request.body {
-            let (body, its_gate) = permit::guarded_body(bytes.clone(), request.permit.clone());
+            let guarded = permit::guarded_body(bytes.clone(), request.permit.clone());
+            (body, gate) = (guarded.0, Some(guarded.1));
             builder =
                 builder.header(header::CONTENT_TYPE, "application/json").header(header::CONTENT_LENGTH, bytes.len());
-            (builder, gate) = (builder.body(body), Some(its_gate));
         }
-        let outcome = self.in_time(credential.add_to(builder).send()).await;
-        let body = gate.map_or(BodyState::NotSent, BodyGate::close);
-        let response = outcome.map_err(|fault| SendError { fault, body })?;
-        self.connection = Some(connection);
-        Ok(response)
-    }
+        let built = credential.add_to(builder).body(body).map_err(|error| unusable(url.as_str(), error))?;
 
-    async fn read_body(&mut self, mut response: Response, body: &mut Vec<u8>) -> Result<(), Fault> {
-        while let Some(chunk) = self.in_time(response.chunk()).await? {
-            if body.len() + chunk.len() > MAX_REPLY_BYTES {
-                body.clear();
-                return Err(faults::transient(
-                    "The BMC's reply is over the limit of 4 MiB. If that lasts, restart it.",
-                ));
+        let mut received = Received::default();
+        let fetching = async {
+            if request.is_for_events() {
+                received.head = Some(connection.fetch_head(built).await?);
+                return Ok(true);
             }
-            body.extend_from_slice(&chunk);
-        }
-        // Lets the socket return to reqwest's pool, or the next request would open a second one.
-        tokio::task::yield_now().await;
-        Ok(())
+            connection.fetch(built, |head| request.redirect_in(head).is_none(), &mut received).await
+        };
+        let outcome = timeout_at(self.deadline, fetching).await.ok();
+        let (outcome, sent) = (self.in_time(outcome), gate.map_or(BodyState::NotSent, BodyGate::close));
+        let Received { head: Some(head), body } = received else {
+            return Err(SendError { fault: outcome.err().unwrap_or_else(faults::no_answer), body: sent });
+        };
+        self.connection = matches!(outcome, Ok(true)).then_some(connection);
+        Ok(Response { head, body, damage: outcome.err() })
     }
 
-    async fn in_time<T>(&mut self, step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Fault> {
-        let outcome = timeout_at(self.deadline, step).await;
-        self.timed_out = outcome.is_err();
+    /// `None` is a step that the deadline cut short.
+    fn in_time<T>(&mut self, outcome: Option<Result<T, Fault>>) -> Result<T, Fault> {
+        self.timed_out = outcome.is_none();
         let limit = humantime::format_duration(self.access.request_timeout);
         outcome
-            .map_err(|_| faults::no_answer().with_detail(format!("{}: timed out after {limit}", self.origin)))?
-            .map_err(|error| faults::from_transport(&error))
+            .ok_or_else(|| faults::no_answer().with_detail(format!("{}: timed out after {limit}", self.bmc.origin)))?
     }
 
-    async fn connect(&self) -> Result<Connection, Fault> {
+    async fn connect(&mut self, url: &Url, is_for_events: bool) -> Result<Connection, Fault> {
         let slot = timeout_at(self.deadline, self.resources.sockets.open.take()).await;
         let slot = slot.map_err(|_| faults::out_of_descriptors())?;
-        let trust = self.origin.starts_with("https:").then_some(&self.access.trust);
-        let tls = self.resources.tls.config(trust, self.certificate.clone()).await;
-        let http = reqwest::Client::builder()
-            .tls_backend_preconfigured(tls.map_err(|error| faults::from_transport(&error))?)
-            .no_proxy()
-            .redirect(redirect::Policy::none())
-            .retry(reqwest::retry::never())
-            .user_agent(concat!("hostleased/", env!("CARGO_PKG_VERSION")))
-            .http1_title_case_headers()
-            .http1_ignore_invalid_headers_in_responses(true)
-            .connect_timeout(self.access.request_timeout)
-            .tcp_keepalive(KEEPALIVE)
-            .pool_max_idle_per_host(1)
-            .pool_idle_timeout(None)
-            .build()
-            .map_err(|error| faults::from_transport(&error))?;
-        Ok(Connection { http, trust: self.access.trust.clone(), slot })
+        let socket = timeout_at(self.deadline, self.open_socket(url, is_for_events)).await.ok();
+        Ok(Connection { socket: self.in_time(socket)?, trust: self.access.trust.clone(), _slot: slot })
+    }
+
+    async fn open_socket(&self, url: &Url, is_for_events: bool) -> Result<Socket, Fault> {
+        let (origin, tls) = (&*self.bmc.origin, &self.resources.tls);
+        let dial = async || {
+            dial(origin.parse().map_err(|error| unusable(origin, error))?, self.access.request_timeout, is_for_events)
+                .await
+        };
+        if url.scheme() != "https" {
+            return dial().await.map(Socket::Left);
+        }
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let name = ServerName::try_from(host).map_err(|error| unusable(origin, error))?.to_owned();
+        let peer = tls.peer(&self.bmc.peer, &self.access.trust).await;
+        // A handshake that fails with a ticket is tried again without one.
+        let mut tries = if peer.is_resumable() { 2 } else { 1 };
+        loop {
+            let outcome = tls.handshake(&peer, name.clone(), dial().await?).await;
+            tries -= 1;
+            if outcome.is_ok() || tries == 0 {
+                return outcome.map(|stream| Socket::Right(stream.into())).map_err(|it| faults::from_handshake(&it));
+            }
+        }
     }
 
     /// Joined as text, so that no path, not even `//elsewhere`, can change the origin.
     fn url(&self, path: &str) -> Result<Url, Fault> {
-        let text = format!("{}/{}", self.origin, path.strip_prefix('/').unwrap_or(path));
-        Url::parse(&text).map_err(|error| faults::unreadable().with_detail(format!("{text}: {error}")))
+        let text = format!("{}/{}", self.bmc.origin, path.strip_prefix('/').unwrap_or(path));
+        Url::parse(&text).map_err(|error| unusable(&text, error))
     }
 
     fn follow_from(&self, path: &str, link: &str) -> Result<String, Fault> {
         let base = self.url(path)?;
-        let url = base.join(link).map_err(|error| faults::unreadable().with_detail(format!("{link}: {error}")))?;
+        let url = base.join(link).map_err(|error| unusable(link, error))?;
         // Behind a forwarded port, a BMC that only wants a final slash gives an address that is not ours.
         let only_adds_slash = url.path().strip_suffix('/') == Some(base.path());
         if url.origin() != base.origin() && !only_adds_slash {
@@ -311,4 +330,8 @@ impl Transport {
         }
         Ok(url[Position::BeforePath..Position::AfterQuery].into())
     }
+}
+
+fn unusable(link: &str, error: impl Display) -> Fault {
+    faults::unreadable().with_detail(format!("{link}: {error}"))
 }

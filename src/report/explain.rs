@@ -172,7 +172,10 @@ impl Case<'_> {
             .run(self.command("extend", " --by 7d")),
             Reason::Ready if self.lease.status.is_true(ConditionType::Expiring) => self.near_the_end(),
             Reason::Ready => {
-                next(format!("Nothing. The power state is checked every {}.", spoken(power.drift_interval)))
+                let slow = power.drift_interval_with_events.filter(|slow| *slow > power.drift_interval);
+                let slow = slow.map(|slow| format!(", or every {} while the BMC sends events", spoken(slow)));
+                let (usual, slow) = (spoken(power.drift_interval), slow.unwrap_or_default());
+                next(format!("Nothing. The power state is checked every {usual}{slow}."))
             }
             Reason::RequestIgnored => next("Nothing. The request has been removed."),
 

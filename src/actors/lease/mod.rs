@@ -143,6 +143,7 @@ impl LeaseActor {
             return;
         }
         let now = self.read_clock();
+        self.note(Observation::HealthyStream(self.has_healthy_stream()));
         let LeaseInput { lease, binding, policy, .. } = &self.input;
         let Step { probes, wake, commit, facts } = self.driver.step(lease, binding, policy, now, fastrand::u64(..));
         if !self.driver.is_acting() {
@@ -174,6 +175,12 @@ impl LeaseActor {
         let skew = self.leader.services.store.server_time().map(|theirs| theirs.duration_since(now));
         self.note(Observation::ClockSkew(skew.filter(|skew| skew.unsigned_abs() > MAX_CLOCK_SKEW)));
         now
+    }
+
+    fn has_healthy_stream(&self) -> bool {
+        let (power, host) = (&self.input.policy.power, self.input.binding.entry.as_ref());
+        let is_wanted = power.drift_interval_with_events.is_some() && self.pending.power_event.is_some();
+        is_wanted && host.is_some_and(|host| self.leader.services.bmcs.rely_on_events(host, power.drift_interval))
     }
 
     /// Returns false once the supervisor has dismissed this actor.

@@ -65,6 +65,7 @@ fn the_examples_comments_are_valid_settings_and_true_defaults() {
 
     let mut expected = Policy { shard: Some("row-a".into()), aap_configured: true, ..Policy::default() };
     expected.jobs.max_running = Some(50);
+    expected.power.drift_interval_with_events = Some(std::time::Duration::from_mins(5));
     (expected.guard, expected.power.stagger) = (config.policy.guard, config.policy.power.stagger.clone());
     (expected.allocate_selector, expected.quotas) =
         (config.policy.allocate_selector.clone(), config.policy.quotas.clone());

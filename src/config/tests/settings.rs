@@ -42,6 +42,7 @@ fn values_stay_text_and_label_keys_keep_case_and_dots() {
 fn the_environment_overrides_the_file_key_by_key() {
     let variables = [
         ("HOSTLEASED__POWER__TIMEOUT", "9s"),
+        ("HOSTLEASED__POWER__DRIFT_INTERVAL_WITH_EVENTS", "5m"),
         ("HOSTLEASED__SHARD", "01"),
         ("HOSTLEASED__KUBERNETES__NAMESPACES", "b, a"),
         ("HOSTLEASED_PORT", "set by Kubernetes for a Service of this name"),
@@ -49,6 +50,7 @@ fn the_environment_overrides_the_file_key_by_key() {
     ];
     let config = Site::new().load_with("c.toml", "[power]\ntimeout = '1s'\ndrift_interval = '2s'", &variables).unwrap();
     assert_eq!((config.policy.power.timeout.as_secs(), config.policy.power.drift_interval.as_secs()), (9, 2));
+    assert_eq!(config.policy.power.drift_interval_with_events.map(|it| it.as_secs()), Some(300));
     assert_eq!((config.policy.shard.as_deref(), &*config.state_dir), (Some("01"), Path::new("/state")));
     assert_eq!(config.kubernetes.unwrap().namespaces, ["a", "b"]);
 }
@@ -92,6 +94,7 @@ fn a_mistake_is_refused_with_its_place_key_and_remedy() {
             "[power]\n drift_intervall = '1s'",
             &["config.toml, line 2, column 2: power.drift_intervall", "drift_interval?"],
         ),
+        ("[power]\ndrift_interval_with_events = 'seldom'", &["line 2", "power.drift_interval_with_events"]),
         ("\n[powr]\ntimeout = '1s'", &["line 2", "did you mean power?"]),
         ("[retry]\nlisten = 'x'", &["retry.listen", "initial, max, stalled"]),
         ("[bmc]\npassword = 'hunter2'", &["line 2", "bmc.password", "password_file"]),

@@ -31,7 +31,7 @@ pub struct HostBinding {
     pub entry: Option<Arc<Host>>,
     pub claim: Claim,
     /// The record of a clean host that it holds and has to give up.
-    pub stale_claim: Option<HostRecord>,
+    pub stale_claim: Option<Box<HostRecord>>,
     /// It is ours to find a host for.
     pub allocating: bool,
     /// Its spec has lost the host that it holds, as a second `kubectl apply` of an "any host" file does.

@@ -39,19 +39,23 @@ fn reading_key(cx: &Input, draft: &Draft) -> CheckKey {
     CheckKey::of((cx.lease.meta.generation, entry(cx), job, reset, draft.expiry.expired))
 }
 
-/// The current reading, made with no reset of ours on the wire. It is renewed every `power.drift_interval`.
+/// The current reading, made with no reset of ours on the wire. It is renewed every `power.drift_interval`, or
+/// more seldom for a Ready host behind a healthy event stream.
 pub fn read<'a>(cx: &Input<'a>, draft: &mut Draft) -> Flow<Sample<'a>> {
     let resetting = cx.seen.reset.as_ref().is_some_and(|attempt| attempt.outcome.is_none());
     draft.schedule.probes.power_events = resetting || cx.seen.bmc.is_some();
     let (key, interval) = (reading_key(cx, draft), cx.policy.power.drift_interval);
+    let slow = cx.policy.power.drift_interval_with_events.filter(|_| cx.seen.healthy_stream);
+    let longest = slow.map_or(interval, |slow| slow.max(interval));
     match cx.seen.bmc.as_ref().filter(|check| check.key == key) {
         _ if resetting => {}
         Some(Check { result: Err(failures), .. }) => {
             draft.schedule.read_bmc_at(key, failures.again_at);
             return read_failed(cx, draft, failures);
         }
-        Some(Check { result: Ok(reading), at, .. }) if cx.now <= later(*at, interval + MAX_READING_AGE) => {
-            draft.schedule.read_bmc_at(key, later(*at, interval));
+        Some(Check { result: Ok(reading), at, .. }) if cx.now <= later(*at, longest + MAX_READING_AGE) => {
+            let is_ready = cx.lease.status.phase == Some(Phase::Ready);
+            draft.schedule.read_bmc_at(key, later(*at, if is_ready { longest } else { interval }));
             check_identity(cx, draft, reading)?;
             draft.findings.health = Some(reading.health);
             return Continue(Sample { reading, at: *at, key });

@@ -63,7 +63,7 @@ pub fn step(cx: &Input, draft: &mut Draft) -> Flow {
     if matches!(ownership, Ownership::Unreadable | Ownership::Released) {
         return end(StatusUpdate::NoWrite);
     }
-    if let Some(record) = binding.stale_claim.as_ref().filter(|_| !paused) {
+    if let Some(record) = binding.stale_claim.as_deref().filter(|_| !paused) {
         let outcome = Outcome::from(StatusUpdate::NoWrite);
         // We may have no right to the status here, so a refusal is waited out in silence.
         match claim::write_backoff(cx, &mut draft.schedule) {

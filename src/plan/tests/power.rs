@@ -232,3 +232,25 @@ fn a_paused_host_can_be_switched_off_and_never_counts_as_on() {
     paused(false).expect(READY, &["ForceOff"]);
     paused(true).wait(301).expect("Failed D PowerTimeout", &[]);
 }
+
+#[test]
+fn l22_only_a_healthy_stream_and_the_setting_together_slow_the_polls() {
+    for (slow, is_healthy, due) in
+        [(None, true, 30), (Some(300), false, 30), (Some(5), true, 30), (Some(300), true, 300)]
+    {
+        let mut rig = Rig::ready();
+        rig.policy.power.drift_interval_with_events = slow.map(std::time::Duration::from_secs);
+        rig.note(Observation::HealthyStream(is_healthy)).power = PowerState::Off;
+        rig.wait(due - 1).expect(READY, &[]).wait(1).expect(READY, &["On"]);
+    }
+}
+
+#[test]
+fn l22_the_loss_of_a_stream_brings_a_read_and_leaves_the_status_alone() {
+    let mut rig = Rig::ready();
+    rig.policy.power.drift_interval_with_events = Some(std::time::Duration::from_mins(5));
+    let version = rig.lease.meta.version;
+    rig.note(Observation::HealthyStream(true)).wait(200).note(Observation::HealthyStream(false)).expect(READY, &[]);
+    assert_eq!(rig.lease.meta.version, version);
+    drift(&mut rig).expect(READY, &["On"]);
+}

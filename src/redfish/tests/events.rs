@@ -1,6 +1,6 @@
 use futures::{StreamExt, stream::BoxStream};
 
-use super::{super::transport::MAX_REPLY_BYTES, *};
+use super::{super::connection::MAX_REPLY_BYTES, *};
 
 const STREAM: &str = "/redfish/v1/EventService/SSE";
 
@@ -123,4 +123,44 @@ async fn a_bmc_without_a_usable_stream_is_left_in_peace() {
         assert!(!is_cued(&mut cues).await && !is_cued(&mut cues).await);
         assert_eq!(rig.bmc.counts().requests, requests);
     }
+}
+
+const TRIAL: Duration = Duration::from_secs(30);
+
+#[tokio::test]
+async fn a_stream_is_relied_on_only_after_its_trial_and_its_end_is_then_cued() {
+    let rig = Rig::new().await;
+    let mut cues = listen(&rig).await;
+    assert!(!rig.client.rely_on_events(&rig.host, TRIAL));
+    skip(TRIAL).await;
+    assert!(rig.client.rely_on_events(&rig.host, TRIAL));
+    rig.answer(STREAM, || Reply::error(403, "Base.1.12.InsufficientPrivilege"));
+    rig.bmc.end_streams();
+    cued(&mut cues).await;
+    skip(TRIAL).await;
+    assert!(!rig.client.rely_on_events(&rig.host, TRIAL));
+}
+
+#[tokio::test]
+async fn a_stream_that_misses_a_change_is_not_relied_on_until_it_speaks() {
+    let rig = Rig::with_quirks(&[Quirk::HidesPowerEvents]).await;
+    let mut cues = listen(&rig).await;
+    rig.bmc.set_power(Power::On);
+    rig.power().await;
+    skip(TRIAL).await;
+    assert!(!rig.client.rely_on_events(&rig.host, TRIAL));
+    rig.bmc.set_quirks(&[]);
+    rig.bmc.set_power(Power::Off);
+    cued(&mut cues).await;
+    rig.power().await;
+    assert!(rig.client.rely_on_events(&rig.host, TRIAL));
+}
+
+#[tokio::test]
+async fn a_stream_with_a_length_ends_there() {
+    let rig = Rig::new().await;
+    rig.answer_times(1, STREAM, || Reply::new(200, "data: all there is\n\n"));
+    let _cues = rig.client.power_events(&rig.host);
+    rig.power().await;
+    until("the next stream", || rig.bmc.counts().open_streams == 1).await;
 }

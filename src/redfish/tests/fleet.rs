@@ -86,3 +86,36 @@ async fn a_lack_of_descriptors_is_named() {
     let rig = rig.accessed(|access| access.request_timeout = Duration::from_millis(200));
     assert_fault(&rig.fault().await, Reason::BmcUnreachable, "LimitNOFILE");
 }
+
+/// The connections that each of four polls makes.
+async fn connections_of_polls(sockets: usize, events: bool, quirks: &[Quirk]) -> Vec<usize> {
+    let rig = Rig { client: Client::with_sockets(RETRY, Sockets::new(sockets)), ..Rig::new().await };
+    let rig = rig.accessed(|access| access.events = events);
+    let mut cues = rig.client.power_events(&rig.host);
+    rig.power().await;
+    if events {
+        timeout(PATIENCE, futures::StreamExt::next(&mut cues)).await.unwrap();
+    }
+    rig.power().await;
+    rig.bmc.set_quirks(quirks);
+    let mut made = Vec::new();
+    for _ in 0..4 {
+        let before = rig.bmc.counts().connections;
+        skip(Duration::from_secs(30)).await;
+        tokio::task::yield_now().await;
+        rig.power().await;
+        made.push(rig.bmc.counts().connections - before);
+    }
+    let is_kept = made == [0; 4];
+    until("the others to close", || rig.bmc.counts().open_connections == usize::from(events) + usize::from(is_kept))
+        .await;
+    made
+}
+
+#[tokio::test]
+async fn polls_share_a_connection_only_beside_a_stream_with_sockets_to_spare_and_while_it_lasts() {
+    assert_eq!(connections_of_polls(20_000, true, &[]).await, [0; 4]);
+    assert_eq!(connections_of_polls(20_000, false, &[]).await, [1; 4]);
+    assert_eq!(connections_of_polls(2000, true, &[]).await, [1; 4]);
+    assert_eq!(connections_of_polls(20_000, true, &[Quirk::DropsReusedConnections]).await, [1; 4]);
+}

@@ -1,6 +1,7 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::super::{
+    framing::Framing,
     schema::{self, ComputerSystem, Problem},
     sse::Scanner,
 };
@@ -79,16 +80,36 @@ proptest! {
         ends.dedup();
         let mut scanner = Scanner::default();
         let chunks = text.as_bytes().chunks(chunk_size).enumerate();
-        prop_assert_eq!(Vec::from_iter(chunks.filter(|(_, it)| scanner.completes_event(it)).map(|(at, _)| at)), ends);
+        prop_assert_eq!(Vec::from_iter(chunks.filter(|(_, it)| scanner.completes_event(it.iter().copied())).map(|(at, _)| at)), ends);
     }
 
     #[test]
     fn any_bytes_are_scanned_and_a_blank_line_starts_afresh(bytes in any::<Vec<u8>>()) {
         let mut scanner = Scanner::default();
-        scanner.completes_event(&bytes);
+        scanner.completes_event(bytes.iter().copied());
         prop_assert!(scanner.event_size <= bytes.len());
-        scanner.completes_event(b"\n\n\n");
-        prop_assert!(scanner.event_size == 0 && scanner.completes_event(b"data: x\n\n"));
+        scanner.completes_event(*b"\n\n\n");
+        prop_assert!(scanner.event_size == 0 && scanner.completes_event(*b"data: x\n\n"));
+    }
+
+    #[test]
+    fn a_chunked_body_gives_its_content_and_nothing_after_its_end(
+        chunks in prop::collection::vec(prop::collection::vec(any::<u8>(), 1..300), 0..6),
+        extension in "| |;a=b1",
+        after in any::<Vec<u8>>(),
+    ) {
+        let framed = |chunk: &Vec<u8>| [format!("{:X}{extension}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat();
+        let body = chunks.iter().chain([&Vec::new()]).flat_map(framed).chain(after).collect::<Vec<_>>();
+        let mut framing = Framing::Size(0);
+        prop_assert_eq!(Vec::from_iter(body.into_iter().filter(|byte| framing.is_content(*byte))), chunks.concat());
+        prop_assert!(framing.has_ended());
+    }
+
+    #[test]
+    fn a_chunk_of_an_impossible_size_ends_the_body(size in "[1-9a-f][0-9a-f]{16,40}|[g-z]{0,3}") {
+        let mut framing = Framing::Size(0);
+        let body = format!("{size}\r\ndata");
+        prop_assert!(body.bytes().all(|byte| !framing.is_content(byte)) && framing.has_ended());
     }
 }
 

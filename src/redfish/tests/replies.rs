@@ -1,4 +1,4 @@
-use super::{super::transport::MAX_REPLY_BYTES, *};
+use super::{super::connection::MAX_REPLY_BYTES, *};
 
 #[tokio::test]
 async fn a_sloppy_document_still_gives_the_power_state() {

@@ -1,6 +1,9 @@
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use super::*;
+use super::{
+    super::{state::BUSY_TIME, tls::RESUMPTION_TIME},
+    *,
+};
 
 async fn rig(certificate: &Certificate, trust: Trust) -> Rig {
     Rig::with(Options { tls: Some(certificate.clone()), ..Options::default() })
@@ -83,4 +86,61 @@ async fn plain_http_on_a_tls_address_is_named() {
     let mut rig = Rig::new().await;
     Arc::make_mut(&mut rig.host).address = rig.bmc.url().replace("http", "https").parse().unwrap();
     assert_fault(&rig.fault().await, Reason::BmcUnreachable, "does not speak TLS");
+}
+
+fn with_tickets() -> Vec<Certificate> {
+    in_both_versions(|it| it).iter().map(|it| it.with_tickets().unwrap()).collect()
+}
+
+/// Reads over a new connection, and returns whether that resumed a session.
+async fn resumes(rig: &Rig) -> bool {
+    skip(BUSY_TIME * 2).await;
+    until("the kept connection to close", || rig.bmc.counts().open_connections == 0).await;
+    let before = rig.bmc.counts().resumed;
+    rig.power().await;
+    rig.bmc.counts().resumed > before
+}
+
+#[tokio::test]
+async fn polls_resume_a_session_for_a_while_and_the_fingerprint_stays_known() {
+    for certificate in with_tickets() {
+        let rig = rig(&certificate, pinned(&certificate)).await;
+        rig.power().await;
+        assert!(resumes(&rig).await && resumes(&rig).await);
+        assert_eq!(rig.client.inspect(&rig.host).await.fingerprint, rig.bmc.fingerprint());
+        rig.power().await;
+        skip(RESUMPTION_TIME).await;
+        assert!(!resumes(&rig).await && resumes(&rig).await);
+    }
+}
+
+#[tokio::test]
+async fn no_session_outlives_the_trust_that_it_was_made_under() {
+    for certificate in with_tickets() {
+        for earlier in [Trust::Insecure, pinned(&certificate)] {
+            for later in [Trust::Pinned([0; 32]), Trust::SystemRoots] {
+                let rig = rig(&certificate, earlier.clone()).await;
+                rig.power().await;
+                assert!(resumes(&rig).await);
+                let (before, rig) = (rig.bmc.counts(), rig.accessed(|access| access.trust = later));
+                let inspection = rig.client.inspect(&rig.host).await;
+                assert_eq!(inspection.reading.unwrap_err().reason, Reason::BmcUntrusted);
+                assert_eq!(
+                    (inspection.fingerprint, rig.bmc.counts().requests),
+                    (rig.bmc.fingerprint(), before.requests)
+                );
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_bmc_that_chokes_on_its_own_ticket_is_read_without_one() {
+    let certificate = Certificate::factory().unwrap().with_tickets().unwrap();
+    let rig = rig(&certificate, pinned(&certificate)).await;
+    rig.bmc.set_quirks(&[Quirk::NeedsShortHello]);
+    rig.power().await;
+    let before = rig.bmc.counts().connections;
+    assert!(!resumes(&rig).await && !resumes(&rig).await);
+    assert_eq!(rig.bmc.counts().connections, before + 2);
 }

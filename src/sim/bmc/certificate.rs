@@ -63,6 +63,13 @@ impl Certificate {
         Self::serving(self.identity.clone(), &[provider::cipher_suite::TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256])
     }
 
+    /// Issues two tickets with each handshake, as OpenSSL does by default.
+    pub fn with_tickets(&self) -> Result<Self> {
+        let mut config = (*self.config).clone();
+        (config.ticketer, config.send_tls13_tickets) = (provider::Ticketer::new()?, 2);
+        Ok(Self { identity: self.identity.clone(), config: config.into() })
+    }
+
     /// Every handshake fails for want of a cipher suite, since the only one on offer does not suit the key.
     pub fn with_no_usable_cipher(&self) -> Result<Self> {
         Self::serving(self.identity.clone(), &[provider::cipher_suite::TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256])

@@ -58,6 +58,8 @@ pub struct Counts {
     pub rejected_logins: usize,
     pub open_sessions: usize,
     pub connections: usize,
+    /// Connections that resumed an earlier TLS session.
+    pub resumed: usize,
     pub open_connections: usize,
     pub open_streams: usize,
 }

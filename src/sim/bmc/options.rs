@@ -62,7 +62,11 @@ pub enum Quirk {
     DropsReusedConnections,
     /// Ends each body by closing the connection, without TLS's closing alert.
     NoContentLength,
+    /// Hangs up on a TLS handshake whose first message is long, as one with a ticket is.
+    NeedsShortHello,
     NoEventStream,
+    /// Its event stream says nothing of power changes.
+    HidesPowerEvents,
     /// Systems that cannot be reset answer 503 while the host is off.
     BaseboardNeedsPower,
     /// Shows the old state until a change lands, instead of `PoweringOn` or `PoweringOff`.

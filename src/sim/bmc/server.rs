@@ -16,15 +16,18 @@ use http_body_util::{BodyExt, Limited};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use rustls::HandshakeKind;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
 };
+use tokio_rustls::server::TlsStream;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Bmc, Options, Quirk, Request, service::Service};
+use super::{Bmc, Certificate, Options, Quirk, Request, service::Service};
 
 const FIRST_RACK_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 1, 0, 1);
+const SHORT_HELLO_BYTES: usize = 300;
 const REQUEST_LIMIT: usize = 64 * 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,7 +113,7 @@ async fn serve_until_down(service: Arc<Service>, socket: TcpStream) {
     let serving = async {
         socket.set_nodelay(true)?;
         match &service.options.tls {
-            Some(certificate) => serve(&service, certificate.acceptor().accept(socket).await?).await,
+            Some(certificate) => serve(&service, shake_hands(&service, certificate, socket).await?).await,
             None => serve(&service, socket).await,
         }
     };
@@ -121,6 +124,20 @@ async fn serve_until_down(service: Arc<Service>, socket: TcpStream) {
         _ = serving => {}
     }
     service.state().totals.open_connections -= 1;
+}
+
+async fn shake_hands(
+    service: &Service,
+    certificate: &Certificate,
+    socket: TcpStream,
+) -> io::Result<TlsStream<TcpStream>> {
+    let needs_short_hello = service.state().has(Quirk::NeedsShortHello);
+    if needs_short_hello && socket.peek(&mut [0; SHORT_HELLO_BYTES + 1]).await? > SHORT_HELLO_BYTES {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let stream = certificate.acceptor().accept(socket).await?;
+    service.state().totals.resumed += usize::from(stream.get_ref().1.handshake_kind() == Some(HandshakeKind::Resumed));
+    Ok(stream)
 }
 
 async fn serve(service: &Arc<Service>, socket: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {

@@ -93,7 +93,9 @@ impl State {
         machine.boots += usize::from(machine.power == Power::Off && power == Power::On);
         machine.power = power;
         machine.heading_for = None;
-        self.announce(&POWER_EVENT.into());
+        if !self.has(Quirk::HidesPowerEvents) {
+            self.announce(&POWER_EVENT.into());
+        }
     }
 
     pub fn shown_power(&self, host: usize) -> String {

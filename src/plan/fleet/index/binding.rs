@@ -33,7 +33,7 @@ impl FleetIndex {
             host_id: host_id.to_owned(),
             entry: self.aliases.entry(host_id).filter(|_| known).cloned(),
             claim,
-            stale_claim: stale_claim.cloned(),
+            stale_claim: stale_claim.cloned().map(Box::new),
             allocating,
             blanked: !allocating && self.blanked_holding(lease).is_some(),
             alias: self.alias(host_id).cloned(),
