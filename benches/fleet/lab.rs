@@ -150,13 +150,14 @@ impl Daemon {
         page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok()).unwrap_or_default()
     }
 
-    /// Waits until it has written every Event and has nothing else queued.
+    /// Waits until it has written every Event and has no other write queued.
     pub async fn drained(&self) {
         until("the daemon's queues to empty", async || {
             // The gauges are set every five seconds.
             sleep(Duration::from_secs(5)).await;
             let page = self.metrics().await.unwrap();
-            page.lines().filter(|line| line.starts_with("hostleased_queue_depth{")).all(|line| line.ends_with(" 0"))
+            let is_of_writes = |line: &&str| line.starts_with("hostleased_queue_depth{") && !line.contains("jobs");
+            page.lines().filter(is_of_writes).all(|line| line.ends_with(" 0"))
         })
         .await;
     }

@@ -154,7 +154,9 @@ impl Preview {
                 }
                 self.lease = self.lease.edited(&edit);
             }
-            Write::PutRecord(record) | Write::TakeRecord { record, .. } => self.binding.claim = Claim::Ours(record),
+            Write::PutRecord(record) | Write::TakeRecord { record, .. } => {
+                self.binding.claim = Claim::Ours(record.into())
+            }
             Write::DeleteRecord(_) => self.binding.stale_claim = None,
             Write::DeleteLease => self.lease.meta.deleted = Some(self.now),
             Write::Nics(_) | Write::PutHostStatus(_) => {}

@@ -1,5 +1,7 @@
 //! A lease's status: phase, conditions and job history.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -90,8 +92,9 @@ pub struct Condition {
     pub last_transition_time: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
+    /// Not a `Map`, which is three times the size when empty. A fleet has a great many conditions.
     #[serde(flatten)]
-    pub foreign: Map<String, Value>,
+    pub foreign: BTreeMap<String, Value>,
 }
 
 /// An entry of the job history. An empty `id` makes it an intent: a launch that may or may not have happened.

@@ -158,7 +158,7 @@ pub struct Observations {
     pub template: Option<Check<Template>>,
     pub job: Option<SeenJob>,
     pub searches: Vec<SearchResult>,
-    pub aap_failures: Option<FailureStreak>,
+    pub aap_failures: Option<Box<FailureStreak>>,
     /// The latest send that certainly never left, though its record may be in the store.
     pub withheld: Option<u64>,
     pub launch: Option<Attempt<Launched>>,
@@ -258,7 +258,7 @@ impl Observations {
                 self.searches.insert(0, SearchResult { token, begun, jobs });
             }
             Observation::JobsUnavailable(fault) => {
-                self.aap_failures = Some(backoff.after(self.aap_failures.take(), fault));
+                self.aap_failures = Some(backoff.after(self.aap_failures.take().map(|it| *it), fault).into());
             }
             Observation::Launched(outcome) => {
                 if let Delivery::Accepted(launched) = &outcome {

@@ -48,7 +48,8 @@ pub struct Fleet<'a> {
 pub struct HostMonitor {
     shared: Rc<Shared>,
     /// Without `[inventory]`, only the hosts that have a status or have just failed.
-    watches: BTreeMap<Arc<str>, Watch>,
+    /// They are boxed, since the map leaves half of its places empty.
+    watches: BTreeMap<Arc<str>, Box<Watch>>,
     timers: BTreeSet<(Timestamp, Arc<str>)>,
     /// The ids whose statuses the last sweep found to be of no listed host.
     unlisted: BTreeSet<String>,
@@ -163,7 +164,7 @@ impl HostMonitor {
             nonce: fastrand::u64(..),
         };
         let first_read = cx.now.checked_add(delay).unwrap_or(cx.now);
-        let watch = self.watches.entry(id.clone()).or_insert_with(|| Watch::new(&cx, first_read));
+        let watch = self.watches.entry(id.clone()).or_insert_with(|| Watch::new(&cx, first_read).into());
         watch.follow(&cx, first_read);
         let permit = match news {
             News::None => None,

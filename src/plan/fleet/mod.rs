@@ -64,9 +64,9 @@ pub enum Claim {
     /// No record, and no lease with a better right.
     #[default]
     Free,
-    Ours(HostRecord),
+    Ours(Arc<HostRecord>),
     /// Recorded for a lease that is gone, and no lease has a better right.
-    Orphaned(HostRecord),
+    Orphaned(Arc<HostRecord>),
     HeldByOther,
     /// The record is damaged or from a later release, so its holder is unknown.
     Unreadable,

@@ -207,11 +207,11 @@ fn is_new_to_us(cx: &Input, draft: &Draft) -> bool {
 pub fn record_for_us(cx: &Input) -> HostRecord {
     let (holder, host) = (Holder::new(cx.lease, &cx.policy.host_class), cx.binding.host_id.clone());
     match &cx.binding.claim {
-        Claim::Ours(record) => HostRecord { holder, ..record.clone() },
+        Claim::Ours(record) => HostRecord { holder, ..(**record).clone() },
         Claim::Orphaned(record) => {
             // A clean host may have been replaced between two leases.
             let identity = record.identity.clone().filter(|_| record.dirty.is_some());
-            HostRecord { holder, identity, ..record.clone() }
+            HostRecord { holder, identity, ..(**record).clone() }
         }
         Claim::Free | Claim::HeldByOther | Claim::Unreadable => HostRecord { host, holder, ..HostRecord::default() },
     }
@@ -220,7 +220,7 @@ pub fn record_for_us(cx: &Input) -> HostRecord {
 /// Goes on only if this is what the store has.
 pub fn ensure_record(cx: &Input, record: HostRecord, schedule: &mut Schedule) -> Flow {
     match &cx.binding.claim {
-        Claim::Ours(stored) if *stored == record => Continue(()),
+        Claim::Ours(stored) if **stored == record => Continue(()),
         Claim::Orphaned(stored) => write_only(cx, Write::TakeRecord { record, from: stored.holder.clone() }, schedule),
         _ => write_only(cx, Write::PutRecord(record), schedule),
     }

@@ -117,7 +117,10 @@ fn a_late_watch_undoes_nothing() {
     let mut fleet = fleet(&[&late, &early], &[dirty.clone(), clean]);
     fleet.remove_lease(&late.key, "a-namesake");
     fleet.remove_record("h1", 4);
-    assert_eq!((&**fleet.lease(&late.key).unwrap(), fleet.binding(&late).claim), (&late, Claim::Ours(dirty.clone())));
+    assert_eq!(
+        (&**fleet.lease(&late.key).unwrap(), fleet.binding(&late).claim),
+        (&late, Claim::Ours(dirty.clone().into()))
+    );
     fleet.remove_record("h1", 5);
     fleet.put_record(dirty);
     assert_eq!(fleet.binding(&late).claim, Claim::Free);

@@ -98,7 +98,7 @@ impl FleetIndex {
     }
 
     pub(super) fn holdings_of(&self, uid: &str) -> impl Iterator<Item = &HostRecord> {
-        self.holdings.get(uid).into_iter().flatten().filter_map(|host| self.records.get(host))
+        self.holdings.get(uid).into_iter().flatten().filter_map(|host| self.records.get(host)).map(|record| &**record)
     }
 
     pub(super) fn dirty_holding(&self, lease: &Lease) -> Option<&str> {

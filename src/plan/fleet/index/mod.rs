@@ -41,7 +41,7 @@ pub struct FleetIndex {
     namespaces: Vec<String>,
 
     leases: BTreeMap<LeaseKey, IndexedLease>,
-    records: BTreeMap<String, HostRecord>,
+    records: BTreeMap<String, Arc<HostRecord>>,
     cordons: BTreeMap<String, Arc<Cordon>>,
     statuses: BTreeMap<String, Arc<HostStatus>>,
     deleted_records: Tombstones,
@@ -99,7 +99,7 @@ impl FleetIndex {
     }
 
     pub fn records(&self) -> impl Iterator<Item = &HostRecord> {
-        self.records.values()
+        self.records.values().map(Arc::as_ref)
     }
 
     /// Those of hosts that are not listed, too.
@@ -109,7 +109,7 @@ impl FleetIndex {
 
     /// Records of leases that are gone: clean ones, which are ours to delete, and dirty ones whose time is not logged yet.
     pub fn orphaned_records(&self) -> impl Iterator<Item = &HostRecord> {
-        self.orphaned_records.iter().filter_map(|host| self.records.get(host))
+        self.orphaned_records.iter().filter_map(|host| self.records.get(host)).map(Arc::as_ref)
     }
 
     /// Ignores a version that is not newer than the one we have.

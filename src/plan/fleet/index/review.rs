@@ -12,11 +12,12 @@ fn holder_uid(record: &HostRecord) -> &str {
 
 impl FleetIndex {
     pub(super) fn replace_record(&mut self, host: &str, record: Option<HostRecord>) {
+        let record = record.map(std::sync::Arc::new);
         let earlier = match record.clone() {
             Some(record) => self.records.insert(host.to_owned(), record),
             None => self.records.remove(host),
         };
-        if let Some(uid) = earlier.as_ref().map(holder_uid)
+        if let Some(uid) = earlier.as_deref().map(holder_uid)
             && let Some(hosts) = self.holdings.get_mut(uid)
         {
             hosts.retain(|held| held != host);
@@ -34,7 +35,7 @@ impl FleetIndex {
             self.unlisted.insert(host.to_owned());
         }
         let dependents = self.aliases.dependents(host);
-        let same_holder = earlier.as_ref().map(holder_uid) == record.as_ref().map(holder_uid);
+        let same_holder = earlier.as_deref().map(holder_uid) == record.as_deref().map(holder_uid);
         match record.as_ref().and_then(|record| record.identity.as_ref()) {
             Some(identity) => self.aliases.sight(host, identity, true),
             None if same_holder => {}

@@ -24,7 +24,8 @@ impl FleetIndex {
             self.is_held(record) && (record.dirty.is_some() || holder.is_none_or(|holder| holder.has_finalizer()))
         };
         self.machine_ids(host).into_iter().find_map(|id| {
-            let record = self.records.get(id).filter(|it| !it.unreadable && it.holder.uid != wipe.meta.uid);
+            let record =
+                self.records.get(id).map(|it| &**it).filter(|it| !it.unreadable && it.holder.uid != wipe.meta.uid);
             // Of two wipes of one machine, the first by name goes on.
             let claimant =
                 self.claimants_of(id).next().filter(|it| (it.precedence, &it.key) < (Precedence::Wipe, &wipe.key));

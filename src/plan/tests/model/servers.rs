@@ -307,7 +307,7 @@ fn age_observations(Driver { seen, .. }: &mut Driver) {
         seen.write_failures.as_mut(),
         seen.bmc.as_mut().and_then(|check| check.result.as_mut().err()),
         seen.template.as_mut().and_then(|check| check.result.as_mut().err()),
-        seen.aap_failures.as_mut(),
+        seen.aap_failures.as_deref_mut(),
         seen.launch.as_mut().and_then(|attempt| attempt.failures.as_mut()),
         seen.cancel.as_mut().and_then(|attempt| attempt.failures.as_mut()),
         seen.reset.as_mut().and_then(|attempt| attempt.failures.as_mut()),
