@@ -11,6 +11,7 @@ use crate::{
 pub fn index(config: &Config, store: &dyn LeaseStore, snapshot: Snapshot) -> FleetIndex {
     let mut index = FleetIndex::new(config.policy.clone(), config.hosts.clone(), store.kind(), store.namespaces());
     snapshot.leases.into_iter().for_each(|lease| index.put_lease(Arc::new(lease)));
+    index.records_watched_to(snapshot.records.iter().filter_map(|record| record.version).max());
     snapshot.records.into_iter().for_each(|record| index.put_record(record));
     snapshot.cordons.into_iter().for_each(|cordon| index.put_cordon(cordon));
     snapshot.statuses.into_iter().for_each(|status| index.put_status(status));

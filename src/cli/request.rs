@@ -17,7 +17,7 @@ use crate::{
     config::Policy,
     fault::Reason,
     lease::{Edit, Lease, REQUEST_ANNOTATION, Request},
-    plan::{self, FleetIndex},
+    plan::{self, FleetIndex, Ownership},
     store::{self, LeaseStore},
 };
 
@@ -93,9 +93,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let objection = |lease: &Lease| {
         let binding = is_listed.then(|| index.binding(lease))?;
-        match plan::ownership(lease, &binding, &config.policy).is_ours() {
-            false => Some("no daemon with this configuration manages the lease"),
-            true => plan::objection(lease, &binding, &config.policy, args.value),
+        match plan::ownership(lease, &binding, &config.policy) {
+            ownership if ownership.is_ours() => plan::objection(lease, &binding, &config.policy, args.value),
+            // Only the shard that has the lease can judge the request.
+            Ownership::AllocatingElsewhere => None,
+            Ownership::OtherShard if lease.spec.host_class == config.policy.host_class => None,
+            _ => Some("no daemon with this configuration manages the lease"),
         }
     };
     leases.retain(|lease| {
@@ -137,8 +140,7 @@ pub fn still_pending(request: Request) -> String {
 impl Args {
     fn picks(&self, lease: &Lease, index: &FleetIndex, policy: &Policy) -> bool {
         // The other shards' leases of our class are picked too.
-        let is_of_our_class = lease.spec.host_class == policy.host_class;
-        (is_of_our_class || plan::ownership(lease, &index.binding(lease), policy).is_ours() || !self.names.is_empty())
+        (plan::ownership(lease, &index.binding(lease), policy).is_in_our_class(lease, policy) || !self.names.is_empty())
             && self.selector.as_ref().is_none_or(|selector| selector.matches(&lease.meta.labels))
             && self.reason.is_none_or(|reason| lease.status.headline().reason == Some(reason))
     }

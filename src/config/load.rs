@@ -268,7 +268,7 @@ fn policy(
 ) -> Result<Policy, ConfigError> {
     let default = Policy::default();
     let (guard, guard_scope) = table(root, "guard", GUARD_KEYS, |section| guard(section))?.unzip();
-    let policy = Policy {
+    Ok(Policy {
         host_class: root.get("host_class", values::label_value)?.unwrap_or(default.host_class),
         shard: root.get("shard", values::label_value)?,
         paused: root.get("paused", flag)?.unwrap_or(default.paused),
@@ -283,12 +283,7 @@ fn policy(
         expiry: table(root, "expiry", EXPIRY_KEYS, |section| terms::expiry(section))?.unwrap_or_default(),
         quotas,
         retry,
-    };
-    if policy.allocate && policy.shard.is_some() {
-        let problem = "cannot be true together with shard, since a shard knows only its own hosts; remove one of them";
-        return Err(root.error("allocate", problem));
-    }
-    Ok(policy)
+    })
 }
 
 fn power(section: &mut Section) -> Result<PowerPolicy, ConfigError> {

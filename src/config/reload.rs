@@ -52,7 +52,6 @@ impl Config {
         let mut policy = Policy {
             host_class: running.policy.host_class.clone(),
             shard: running.policy.shard.clone(),
-            allocate: self.policy.allocate && running.policy.shard.is_none(),
             aap_configured: running.policy.aap_configured,
             ..Arc::unwrap_or_clone(self.policy)
         };

@@ -54,6 +54,12 @@ pub struct ClaimMemory {
     /// The lease has been seen without a `hostType`.
     #[serde(skip_serializing_if = "is_default")]
     pub untyped: bool,
+    /// The shard that writes the status while the lease waits for a host.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shard: String,
+    /// That shard lists no host that would suit, so any that does has more to tell.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unsuited: bool,
     /// A digest of the `status.hardware.nics` that we wrote.
     #[serde(skip_serializing_if = "is_default")]
     pub nics: String,

@@ -126,7 +126,7 @@ impl Driver {
     pub fn step(&self, lease: &Lease, binding: &HostBinding, policy: &Policy, now: Timestamp, nonce: u64) -> Step {
         let deleting_again = match &binding.claim {
             Claim::Ours(record) if self.given_up.is_some_and(|key| key == CheckKey::of(record)) => {
-                Some(HostBinding { stale_claim: Some(record.clone()), ..binding.clone() })
+                Some(HostBinding { stale_claim: Some(Box::new((**record).clone())), ..binding.clone() })
             }
             _ => None,
         };

@@ -37,7 +37,7 @@ impl Explanation {
     pub fn of_unmanaged(lease: &Lease, ownership: Ownership, policy: &Policy) -> Option<Self> {
         let (class, ours) = (sanitize(&lease.spec.host_class), &policy.host_class);
         let (cause, next) = match ownership {
-            Ownership::Allocating | Ownership::Managed => return None,
+            Ownership::Allocating | Ownership::AllocatingElsewhere | Ownership::Managed => return None,
             Ownership::Unreadable => (
                 format!("The lease cannot be read: {}", sanitize(lease.unreadable.as_deref().unwrap_or_default())),
                 "Nothing is written or done until it is mended.".into(),

@@ -18,6 +18,11 @@ impl Scope {
         Self::new(&config.policy.host_class, config.policy.shard.as_deref())
     }
 
+    /// Another shard of the same host class.
+    pub fn sibling(&self, shard: &str) -> Self {
+        Self::new(self.0.split('\0').next().unwrap_or_default(), Some(shard))
+    }
+
     pub fn guard_name(&self) -> String {
         object_name("guard", &self.0)
     }

@@ -278,6 +278,11 @@ pub trait LeaseStore: Send + Sync {
         Presence::Unknown
     }
 
+    /// The same for another shard of this host class.
+    async fn shard_presence(&self, _shard: &str) -> Presence {
+        Presence::Unknown
+    }
+
     /// What would keep a daemon from working with this store, each with its remedy. Changes nothing.
     async fn problems(&self) -> Vec<String>;
 

@@ -3,6 +3,7 @@
 mod handle;
 mod hosts;
 mod housekeeping;
+mod shards;
 
 use std::{
     cell::RefCell,
@@ -59,6 +60,8 @@ pub struct Supervisor {
     limiter_timer: Option<(Timestamp, ScopedFuture)>,
     watcher: Option<ScopedFuture>,
     reloads: Option<ScopedFuture>,
+    /// The question which other shards are running, until it is answered.
+    roll_call: Option<ScopedFuture>,
 }
 
 impl Actor for Supervisor {
@@ -79,6 +82,7 @@ impl Actor for Supervisor {
             leader.services.metrics.clock_skew(leader.services.clock_skew());
             if supervisor.monitor.is_some() {
                 supervisor.fleet.refresh_waiting();
+                supervisor.look_for_absent_shards(context);
                 supervisor.settle(context);
             }
         });
@@ -106,6 +110,7 @@ impl Supervisor {
             limiter_timer: None,
             watcher: None,
             reloads: None,
+            roll_call: None,
         }
     }
 
@@ -331,6 +336,7 @@ impl Handler<Listed> for Supervisor {
         self.limiter.put_guard(Guard::default());
         self.take_in(Change::Guard(snapshot.guard));
         snapshot.leases.into_iter().for_each(|lease| self.take_in(Change::Lease(Arc::new(lease))));
+        self.fleet.records_watched_to(snapshot.records.iter().filter_map(|record| record.version).max());
         snapshot.records.into_iter().for_each(|record| self.fleet.put_record(record));
         snapshot.cordons.into_iter().for_each(|cordon| self.fleet.put_cordon(cordon));
         snapshot.statuses.into_iter().for_each(|status| self.fleet.put_status(status));
@@ -350,7 +356,12 @@ impl Handler<Changed> for Supervisor {
     type Result = ();
 
     fn handle(&mut self, Changed(changes): Changed, context: &mut Context<Self>) {
-        changes.into_iter().for_each(|change| self.take_in(change));
+        for change in changes {
+            if let Change::Record(record) = &change {
+                self.fleet.records_watched_to(record.version);
+            }
+            self.take_in(change);
+        }
         self.settle(context);
     }
 }

@@ -215,7 +215,7 @@ impl Applied {
 fn remark(lease: &Lease, binding: &HostBinding, policy: &Policy) -> Option<String> {
     if lease.is_deleted() {
         Some(format!("it is being deleted, so only {PAUSED_ANNOTATION} was applied"))
-    } else if lease.spec.host_class != policy.host_class && !plan::ownership(lease, binding, policy).is_ours() {
+    } else if !plan::ownership(lease, binding, policy).is_in_our_class(lease, policy) {
         Some(format!("this daemon acts on it only once spec.hostClass is {}", policy.host_class))
     } else {
         lease.is_paused().then(|| "it is paused until `hostleased resume`".into())

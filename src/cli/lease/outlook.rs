@@ -132,7 +132,10 @@ fn wait(
             host.state
         ));
     }
-    let (Wait::Invalid(why) | Wait::Quota(why) | Wait::NoHost(why)) =
-        bindings.iter().find_map(|it| it.wait.as_deref())?;
+    let why = bindings.iter().find_map(|binding| match binding.wait.as_deref()? {
+        Wait::Invalid(why) | Wait::Quota(why) => Some(why),
+        // Another shard may have a host.
+        Wait::NoHost(why) | Wait::NoMatch(why) | Wait::Elsewhere(why) => config.policy.shard.is_none().then_some(why),
+    })?;
     Some(format!("it will have to wait. {why}"))
 }

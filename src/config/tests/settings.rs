@@ -118,7 +118,6 @@ fn a_mistake_is_refused_with_its_place_key_and_remedy() {
         ("paused = 'maybe'", &["true or false"]),
         ("shard = ''", &["shard: is empty"]),
         ("shard = 'row a'", &["shard", "Kubernetes"]),
-        ("shard = 'a'\nallocate = true", &["line 2", "allocate", "shard"]),
         ("listen = ':80'", &["listen", "127.0.0.1:9464"]),
         ("state_dir = '~/state'", &["not expanded"]),
         ("kubernetes.namespaces = ['Osac']", &["kubernetes.namespaces", "lower-case"]),
@@ -175,7 +174,7 @@ fn a_reload_names_and_keeps_what_needs_a_restart() {
 
     let applied = new.keeping_fixed_settings_of(&running);
     assert_eq!(running.needs_restart(&applied), [""; 0]);
-    assert_eq!(*applied.policy, Policy { paused: true, ..(*running.policy).clone() });
+    assert_eq!(*applied.policy, Policy { allocate: true, paused: true, ..(*running.policy).clone() });
     assert_eq!((&applied.aap, applied.hosts.len()), (&running.aap, 1));
 }
 

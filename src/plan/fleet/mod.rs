@@ -48,6 +48,10 @@ pub struct HostBinding {
     pub quota_exceeded: Option<String>,
     /// Why the allocator offers it no host. `None` if it is about to.
     pub wait: Option<Arc<Wait>>,
+    /// It has no host yet, and this shard is not to write its status.
+    pub left_to_other_shards: bool,
+    /// It has claimed the host, and must go no further until it is clear that no other shard took the same room.
+    pub awaits_confirmation: bool,
 }
 
 /// What to tell a lease that gets no host.
@@ -56,7 +60,12 @@ pub enum Wait {
     /// Its selector or its group's size cannot be understood.
     Invalid(String),
     Quota(String),
+    /// Hosts would suit it, but none is to be had.
     NoHost(String),
+    /// No listed host would suit it.
+    NoMatch(String),
+    /// Its group is placed in another shard.
+    Elsewhere(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

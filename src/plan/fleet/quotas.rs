@@ -12,6 +12,8 @@ const UNLIMITED: usize = usize::MAX;
 struct Charge {
     host: String,
     host_type: String,
+    /// No other shard has taken the same room.
+    confirmed: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -50,13 +52,22 @@ impl Quotas {
         self.charges.get(key).map(|charge| charge.host.as_str())
     }
 
+    pub fn is_confirmed(&self, key: &LeaseKey) -> bool {
+        self.charges.get(key).is_some_and(|charge| charge.confirmed)
+    }
+
+    pub fn set_confirmed(&mut self, key: &LeaseKey, confirmed: bool) {
+        self.charges.entry(key.clone()).and_modify(|charge| charge.confirmed = confirmed);
+    }
+
     /// Replaces the lease's charge, whether or not there is room.
     pub fn charge(&mut self, key: &LeaseKey, host: &str, host_type: &str) {
         if self.is_empty() || self.charges.get(key).is_some_and(|it| it.host == host && it.host_type == host_type) {
             return;
         }
         self.release(key);
-        self.charges.insert(key.clone(), Charge { host: host.to_owned(), host_type: host_type.to_owned() });
+        self.charges
+            .insert(key.clone(), Charge { host: host.to_owned(), host_type: host_type.to_owned(), confirmed: false });
         *self.used.entry(key.namespace.clone()).or_default().entry(host_type.to_owned()).or_default() += 1;
         self.changed = true;
     }
@@ -73,10 +84,27 @@ impl Quotas {
 
     /// What is left of the quota for one type, or with `None`, of the one for all types together.
     pub fn room(&self, namespace: &str, host_type: Option<&str>) -> usize {
-        let Some(limit) = self.limit(namespace, host_type) else { return UNLIMITED };
+        self.limit(namespace, host_type)
+            .map_or(UNLIMITED, |limit| limit.saturating_sub(self.used(namespace, host_type)))
+    }
+
+    /// Whether the namespace has more than it may of this type, or of all. `counts` is given each charge's key and host.
+    pub fn is_passed(&self, namespace: &str, host_type: &str, counts: impl Fn(&LeaseKey, &str) -> bool) -> bool {
+        [None, Some(host_type)].into_iter().any(|quota| {
+            let Some(limit) = self.limit(namespace, quota).filter(|limit| self.used(namespace, quota) > *limit) else {
+                return false;
+            };
+            let charges = self.charges.range(LeaseKey::new(namespace, "")..);
+            let charges = charges.take_while(|(key, _)| *key.namespace == *namespace);
+            let of_type = charges.filter(|(_, charge)| quota.is_none_or(|wanted| wanted == charge.host_type));
+            of_type.filter(|(key, charge)| counts(key, &charge.host)).count() > limit
+        })
+    }
+
+    fn used(&self, namespace: &str, host_type: Option<&str>) -> usize {
         let used = self.used.get(namespace).into_iter().flatten();
         let counted = used.filter(|(name, _)| host_type.is_none_or(|wanted| wanted == name.as_str()));
-        limit.saturating_sub(counted.map(|(_, count)| count).sum())
+        counted.map(|(_, count)| count).sum()
     }
 
     pub fn has_room(&self, namespace: &str, host_type: &str) -> bool {

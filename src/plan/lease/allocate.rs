@@ -1,11 +1,11 @@
 //! Taking the host that the allocator offers, and leaving one that fails before anything has been done to it.
 
-use std::ops::ControlFlow::Continue;
+use std::{ops::ControlFlow::Continue, time::Duration};
 
 use super::{
     claim,
     draft::{Allocation, Draft, StoredMemory},
-    outcome::{End, Flow, State, report},
+    outcome::{End, Flow, State, StatusUpdate, end, report},
 };
 use crate::{
     fault::Reason,
@@ -20,6 +20,8 @@ use crate::{
 };
 
 const CLAIMING: &str = "Claiming a free host.";
+/// How long a shard that has no host for a new lease leaves it to the others, so that it does not fail only to succeed.
+const TIME_FOR_OTHER_SHARDS: Duration = Duration::from_secs(3);
 
 /// The record comes before the spec: creating it is what keeps two leases from one host.
 pub fn step(cx: &Input, draft: &mut Draft) -> End {
@@ -35,6 +37,9 @@ pub fn step(cx: &Input, draft: &mut Draft) -> End {
     }
     claim::ensure_record(cx, claim::record_for_us(cx), &mut draft.schedule)?;
     check_host(cx, draft)?;
+    if cx.binding.awaits_confirmation {
+        return claiming(draft, CLAIMING);
+    }
     assign(cx, draft)
 }
 
@@ -46,12 +51,30 @@ fn wait(cx: &Input, draft: &mut Draft) -> End {
     draft.claim.host.clear();
     let state = match cx.binding.wait.as_deref() {
         None => return claiming(draft, CLAIMING),
+        Some(Wait::Elsewhere(message)) => return claiming(draft, message),
         Some(Wait::Invalid(problem)) => State::stalled(Reason::InvalidSpec, format!("{problem}.")),
         Some(Wait::Quota(message)) => State::failed(Reason::QuotaExceeded, message),
-        Some(Wait::NoHost(message)) => State::failed(Reason::NoFreeHost, message),
+        Some(Wait::NoHost(message) | Wait::NoMatch(message)) => State::failed(Reason::NoFreeHost, message),
     };
+    leave_to_other_shards(cx, draft)?;
     draft.findings.allocation = Some(Allocation::NoFreeHost(state.message.clone()));
     report(state)
+}
+
+fn leave_to_other_shards(cx: &Input, draft: &mut Draft) -> Flow {
+    let until = later(cx.lease.meta.created, TIME_FOR_OTHER_SHARDS);
+    // The creation time is by the API server's clock, which may be far ahead.
+    let is_young = cx.now < until && until <= later(cx.now, 2 * TIME_FOR_OTHER_SHARDS);
+    match draft.stored {
+        _ if cx.policy.shard.is_none() => Continue(()),
+        // No shard's name can be stored, so they would take turns at the status for ever.
+        StoredMemory::Unreadable => end(StatusUpdate::NoWrite),
+        StoredMemory::Absent if is_young => {
+            draft.schedule.wake_at(until);
+            end(StatusUpdate::NoWrite)
+        }
+        StoredMemory::Absent | StoredMemory::Read => Continue(()),
+    }
 }
 
 fn claiming<T>(draft: &mut Draft, message: &str) -> Flow<T> {
@@ -98,6 +121,11 @@ fn makes_faulty(cx: &Input, reading: &Reading) -> bool {
 
 pub fn assign(cx: &Input, draft: &mut Draft) -> End {
     write_host(cx, draft, cx.binding.host_id.clone())
+}
+
+/// A lease that names its host waits between its record and its finalizer.
+pub fn await_confirmation(cx: &Input) -> Flow {
+    if cx.binding.awaits_confirmation { end(StatusUpdate::Pending(State::preflight())) } else { Continue(()) }
 }
 
 /// Takes the host that we chose out of the spec again, if its BMC fails before the first preflight has passed, or it

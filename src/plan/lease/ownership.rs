@@ -13,7 +13,7 @@ use crate::{
     lease::Lease,
     plan::{
         decision::{Input, Write},
-        fleet::{Claim, HostBinding},
+        fleet::{Claim, HostBinding, Wait},
     },
 };
 
@@ -24,6 +24,8 @@ pub enum Ownership {
     Released,
     /// Its host is not in this shard's list.
     OtherShard,
+    /// It waits for a host, and its status is another shard's to write.
+    AllocatingElsewhere,
     /// It has another host class, or none.
     OtherClass,
     /// It has our class, and waits for someone else to name a host.
@@ -38,6 +40,11 @@ impl Ownership {
     pub fn is_ours(self) -> bool {
         matches!(self, Self::Allocating | Self::Managed)
     }
+
+    /// Whether this daemon or another shard of its class does.
+    pub fn is_in_our_class(self, lease: &Lease, policy: &Policy) -> bool {
+        self.is_ours() || self == Self::AllocatingElsewhere || lease.spec.host_class == policy.host_class
+    }
 }
 
 pub fn ownership(lease: &Lease, binding: &HostBinding, policy: &Policy) -> Ownership {
@@ -45,6 +52,7 @@ pub fn ownership(lease: &Lease, binding: &HostBinding, policy: &Policy) -> Owner
         () if lease.unreadable.is_some() => Ownership::Unreadable,
         () if lease.is_released() => Ownership::Released,
         () if policy.shard.is_some() && binding.entry.is_none() && !binding.host_id.is_empty() => Ownership::OtherShard,
+        () if binding.left_to_other_shards => Ownership::AllocatingElsewhere,
         () if binding.allocating => Ownership::Allocating,
         () if binding.blanked => Ownership::Managed,
         () if lease.spec.host_class != policy.host_class => Ownership::OtherClass,
@@ -79,9 +87,19 @@ pub fn step(cx: &Input, draft: &mut Draft) -> Flow {
         return end(StatusUpdate::StandDown);
     }
     if !ownership.is_ours() {
+        let waits = ownership == Ownership::AllocatingElsewhere || lease.is_unplaced();
+        if waits && policy.shard.as_ref() == Some(&draft.claim.shard) {
+            // This shard is paused or no longer allocates, and the others would go on leaving the lease to it.
+            (draft.claim.shard, draft.claim.unsuited) = (String::new(), false);
+            return end(StatusUpdate::SaveMemoryOnly);
+        }
         return end(StatusUpdate::NoWrite);
     }
     draft.claim.owner_class.clone_from(&policy.host_class);
+    if ownership == Ownership::Allocating {
+        draft.claim.shard = policy.shard.clone().unwrap_or_default();
+        draft.claim.unsuited = policy.shard.is_some() && matches!(binding.wait.as_deref(), Some(Wait::NoMatch(_)));
+    }
     if !lease.is_deleted() {
         deadline::judge(cx, draft);
     }
@@ -105,5 +123,6 @@ pub fn step(cx: &Input, draft: &mut Draft) -> Flow {
         allocate::assign(cx, draft)?;
     }
     draft.findings.allocation = draft.claim.self_allocated.then_some(Allocation::Done);
+    allocate::await_confirmation(cx)?;
     allocate::leave_failed_host(cx, draft)
 }

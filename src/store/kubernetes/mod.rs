@@ -309,6 +309,11 @@ impl LeaseStore for KubernetesStore {
         election::presence(&self.api, self.elections(), &self.scope.election_name()).await.unwrap_or(Presence::Unknown)
     }
 
+    async fn shard_presence(&self, shard: &str) -> Presence {
+        let name = self.scope.sibling(shard).election_name();
+        election::presence(&self.api, self.elections(), &name).await.unwrap_or(Presence::Unknown)
+    }
+
     async fn problems(&self) -> Vec<String> {
         self.find_problems().await.unwrap_or_else(|error| vec![error.to_string()])
     }

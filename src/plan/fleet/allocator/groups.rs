@@ -64,11 +64,31 @@ pub enum Stage {
     Incomplete(String),
     Complete(Cohort),
     /// Every member of its cohort has an offer.
-    Offered,
+    Offered {
+        first: LeaseKey,
+    },
     /// The rest are placed singly. This many of them are needed to make up its size.
     Begun {
         missing: usize,
+        home: Home,
     },
+}
+
+impl Stage {
+    pub fn home(&self) -> Option<Home> {
+        if let Self::Begun { home, .. } = self { Some(*home) } else { None }
+    }
+}
+
+/// Which shard is to place the rest of a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Home {
+    /// A member has claimed a host here, and may yet give it up.
+    Unsettled,
+    Here,
+    Elsewhere,
+    /// People chose its hosts, or they are in several shards already.
+    Anywhere,
 }
 
 /// The members that are to be placed together.
@@ -88,19 +108,27 @@ pub struct Cohort {
 pub fn judge(name: &str, members: &[&Applicant], has_offer: impl Fn(&LeaseKey) -> bool) -> Stage {
     let sizes: BTreeSet<usize> = members.iter().filter_map(|member| member.membership.as_ref()?.size).collect();
     let size = sizes.first().copied().unwrap_or_default();
-    let placed = members.iter().filter(|member| member.need == Need::Placed).count();
+    let count = |need: Need| members.iter().filter(|member| member.need == need).count();
+    let [claimed, here, elsewhere] = [Need::Claimed, Need::Placed, Need::Elsewhere].map(count);
+    let placed = claimed + here + elsewhere;
     let (mut named, mut waiting) = (Vec::new(), Vec::new());
     for member in members {
         match &member.need {
             Need::Named(host) => named.push(host.clone()),
             Need::Host { requirements, vetted } => waiting.push((&member.place, requirements, *vetted)),
-            Need::Placed | Need::Paused | Need::Invalid(_) => {}
+            Need::Claimed | Need::Placed | Need::Elsewhere | Need::Paused | Need::Invalid(_) => {}
         }
     }
     let (name, wanted) = (sanitize(name), size.saturating_sub(placed + named.len()));
     if placed > 0 || wanted == 0 && sizes.len() <= 1 {
+        let home = match (claimed, here, elsewhere) {
+            (_, 0, 1..) => return Stage::Begun { missing: wanted, home: Home::Elsewhere },
+            (_, 1.., 0) => Home::Here,
+            (1.., 0, 0) => Home::Unsettled,
+            _ => Home::Anywhere,
+        };
         let offered = waiting.iter().filter(|((_, key), ..)| has_offer(key)).count();
-        return Stage::Begun { missing: wanted.saturating_sub(offered) };
+        return Stage::Begun { missing: wanted.saturating_sub(offered), home };
     }
     if let Some(largest) = sizes.last().filter(|largest| **largest != size) {
         return Stage::Incomplete(format!(
@@ -117,7 +145,7 @@ pub fn judge(name: &str, members: &[&Applicant], has_offer: impl Fn(&LeaseKey) -
         ));
     };
     if cohort.iter().all(|((_, key), ..)| has_offer(key)) {
-        return Stage::Offered;
+        return Stage::Offered { first: cohort[0].0.1.clone() };
     }
     Stage::Complete(Cohort {
         leases: cohort.iter().map(|((_, key), requirements, _)| (key.clone(), Arc::clone(requirements))).collect(),

@@ -21,7 +21,7 @@ use self::{
     shortage::Notices,
 };
 pub use self::{
-    groups::{MAX_GROUP_SIZE, Membership},
+    groups::{Home, MAX_GROUP_SIZE, Membership},
     pool::Availability,
     requirements::{Requirements, check_selector, type_of},
 };
@@ -58,7 +58,11 @@ pub enum Need {
     /// A person chose its host.
     Named(String),
     /// It has claimed a host that we chose.
+    Claimed,
+    /// That host is in its spec.
     Placed,
+    /// Another shard has found it a host.
+    Elsewhere,
 }
 
 impl Applicant {
@@ -80,6 +84,7 @@ pub struct Allocator {
     pub quotas: Quotas,
     pool: Pool,
     reads_hardware: bool,
+    shard: Option<String>,
     applicants: BTreeMap<LeaseKey, Applicant>,
     offers: BTreeMap<LeaseKey, HostNumber>,
     offered_to: BTreeMap<HostNumber, LeaseKey>,
@@ -87,6 +92,8 @@ pub struct Allocator {
     queues: BTreeMap<QueueKey, BTreeSet<QueuePosition>>,
     /// The leases that wait to make up a group which is partly placed.
     stragglers: BTreeSet<QueuePosition>,
+    /// The same for a group in another shard. They are charged here too, so that their room is not given away.
+    stragglers_elsewhere: BTreeSet<LeaseKey>,
     groups: BTreeMap<GroupKey, Group>,
     groups_to_judge: BTreeSet<GroupKey>,
     notices: Notices,
@@ -101,12 +108,34 @@ impl Allocator {
     pub fn reconfigure(&mut self, policy: &Policy, hosts: &HostList) {
         let pool = if policy.allocate { Pool::new(hosts) } else { Pool::default() };
         let (quotas, reads_hardware) = (take(&mut self.quotas), policy.inventory.is_some());
-        *self = Self { quotas, pool, reads_hardware, ..Self::default() };
+        *self = Self { quotas, pool, reads_hardware, shard: policy.shard.clone(), ..Self::default() };
         self.quotas.reconfigure(&policy.quotas);
     }
 
-    pub fn offer(&self, key: &LeaseKey) -> Option<&str> {
-        self.offers.get(key).map(|number| self.pool.host(*number).id.as_str())
+    /// The offer that the lease may take up. Among shards, a group's first member settles which one places the rest.
+    pub fn open_offer(&self, key: &LeaseKey) -> Option<&str> {
+        let number = self.offers.get(key)?;
+        let is_open = match self.stage_among_shards(key) {
+            Some(Stage::Offered { first }) => first == key,
+            Some(Stage::Begun { home, .. }) => *home != Home::Unsettled,
+            _ => true,
+        };
+        is_open.then_some(&self.pool.host(*number).id)
+    }
+
+    /// `None` without shards, and for a lease that is in no group that has begun.
+    pub fn home(&self, key: &LeaseKey) -> Option<Home> {
+        self.stage_among_shards(key)?.home()
+    }
+
+    fn stage_among_shards(&self, key: &LeaseKey) -> Option<&Stage> {
+        self.shard.as_ref()?;
+        Some(&self.groups.get(self.applicants.get(key)?.group()?)?.stage)
+    }
+
+    /// Whether the lease's charge under the quotas is the allocator's doing.
+    pub fn is_charging(&self, key: &LeaseKey) -> bool {
+        self.offers.contains_key(key) || self.stragglers_elsewhere.contains(key)
     }
 
     pub fn is_offered(&self, host: &str) -> bool {
@@ -129,9 +158,11 @@ impl Allocator {
     pub fn set_host(&mut self, id: &str, availability: Availability, status: Option<Arc<HostStatus>>) {
         let Some(number) = self.pool.number(id) else { return };
         self.unsettled |= self.pool.update(number, availability, status);
-        if let Some(key) = self.offered_to.get(&number).filter(|_| availability.state != HostState::Free).cloned() {
+        let Some(key) = self.offered_to.get(&number).cloned() else { return };
+        if availability.state != HostState::Free {
             self.revoke_offer(&key);
         }
+        self.changed_leases.insert(key);
     }
 
     /// An offer that ends here keeps its charge, since the lease may have claimed the host.
@@ -188,6 +219,9 @@ impl Allocator {
     fn leave_queue(&mut self, key: &LeaseKey) {
         let Some((queue, applicant)) = self.applicants.get(key).and_then(|it| Some((it.queue()?, it))) else { return };
         self.stragglers.remove(&applicant.place);
+        if self.stragglers_elsewhere.remove(key) {
+            self.quotas.release(key);
+        }
         if let Some(places) = self.queues.get_mut(&queue)
             && places.remove(&applicant.place)
             && places.is_empty()
@@ -223,20 +257,39 @@ impl Allocator {
         self.begin_waiting(key);
     }
 
+    /// For a member of a group that another shard is placing.
+    fn keep_room_for(&mut self, key: &LeaseKey) {
+        let host_type = self.applicants.get(key).and_then(|applicant| applicant.requirements()?.host_type.as_deref());
+        self.quotas.charge(key, "", host_type.unwrap_or_default());
+        self.stragglers_elsewhere.insert(key.clone());
+    }
+
     /// Puts the members of each changed group where its stage wants them.
     fn judge_groups(&mut self) {
         while let Some(name) = self.groups_to_judge.pop_first() {
             let Some(mut group) = self.groups.remove(&name).filter(|group| !group.members.is_empty()) else { continue };
             let members: Vec<_> = group.members.iter().filter_map(|(_, key)| self.applicants.get(key)).collect();
+            let earlier_home = group.stage.home();
             group.stage = groups::judge(&name.1, &members, |key| self.offers.contains_key(key));
+            if self.shard.is_some() && group.stage.home() != earlier_home {
+                self.changed_leases.extend(group.members.iter().map(|(_, key)| key.clone()));
+            }
             let waiting = members.into_iter().filter(|member| member.requirements().is_some());
             let waiting: Vec<_> = waiting.map(|member| member.place.clone()).collect();
             let mut singles = 0;
             for place @ (_, key) in &waiting {
                 self.leave_queue(key);
                 match (&group.stage, self.offers.contains_key(key)) {
-                    (Stage::Incomplete(_) | Stage::Complete(_), true) => self.revoke_offer(key),
-                    (Stage::Begun { missing }, false) if singles < *missing => {
+                    (Stage::Incomplete(_) | Stage::Complete(_) | Stage::Begun { home: Home::Elsewhere, .. }, true) => {
+                        self.revoke_offer(key);
+                    }
+                    (Stage::Begun { home: Home::Elsewhere, missing }, false) => {
+                        if singles < *missing {
+                            singles += 1;
+                            self.keep_room_for(key);
+                        }
+                    }
+                    (Stage::Begun { missing, .. }, false) if singles < *missing => {
                         singles += 1;
                         self.stragglers.insert(place.clone());
                     }

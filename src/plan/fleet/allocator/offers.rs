@@ -92,7 +92,7 @@ impl Allocator {
         if fits_now && cohort.vetted {
             let leases = cohort.leases.clone();
             self.make_offers_to(&leases, &hosts);
-            self.groups.entry(name).and_modify(|group| group.stage = Stage::Offered);
+            self.groups.entry(name).and_modify(|group| group.stage = Stage::Offered { first: leases[0].0.clone() });
         } else if fits_now || hosts.iter().any(Option::is_some) && self.could_fit(cohort, Some(&name.0)) {
             reserved.extend(hosts.into_iter().flatten());
             self.notices.imminent.extend(fits_now.then_some(name));

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     Allocator, Requirements,
-    groups::{Cohort, GroupKey, Stage},
+    groups::{Cohort, GroupKey, Home, Stage},
     requirements::hardware_keys,
 };
 use crate::{host::HostState, lease::LeaseKey, plan::fleet::Wait, text::sanitize};
@@ -97,8 +97,10 @@ impl Allocator {
     fn explain(&self, key: &LeaseKey, prospects: &mut Prospects) -> Option<Wait> {
         let applicant = self.applicants.get(key)?;
         let requirements = applicant.requirements()?;
-        if self.pool.supply(requirements).counts.is_empty() {
-            return Some(Wait::NoHost(self.explain_no_match(requirements)));
+        if self.home(key) == Some(Home::Elsewhere) {
+            return Some(Wait::Elsewhere("Waiting for a host in the shard that has the rest of its group.".into()));
+        } else if self.pool.supply(requirements).counts.is_empty() {
+            return Some(Wait::NoMatch(self.explain_no_match(requirements) + &self.whose_hosts()));
         }
         match applicant.group().and_then(|name| Some((name, &self.groups.get(name)?.stage))) {
             Some((_, Stage::Incomplete(problem))) => Some(Wait::NoHost(problem.clone())),
@@ -106,9 +108,16 @@ impl Allocator {
                 let prospect = *prospects.entry(name.clone()).or_insert_with(|| self.prospect(&name.0, cohort));
                 Some(self.explain_to_member(name, cohort, prospect, requirements))
             }
-            Some((_, Stage::Unjudged | Stage::Complete(_) | Stage::Offered)) => None,
+            Some((_, Stage::Unjudged | Stage::Complete(_) | Stage::Offered { .. })) => None,
             Some((_, Stage::Begun { .. })) | None => Some(self.explain_to_single(&key.namespace, requirements)),
         }
+    }
+
+    fn whose_hosts(&self) -> String {
+        self.shard
+            .as_ref()
+            .map(|shard| format!(" This counts only the hosts of the shard {shard}."))
+            .unwrap_or_default()
     }
 
     fn explain_no_match(&self, requirements: &Requirements) -> String {
@@ -150,7 +159,8 @@ impl Allocator {
         let counts = self.counts(requirements, "reserved for a group");
         let (of_type, matching) = (of_type(requirements), matching(requirements, "matches"));
         Wait::NoHost(format!(
-            "No host{of_type}{matching} is free: {counts}. Leases are served oldest first as hosts come free."
+            "No host{of_type}{matching} is free: {counts}.{} Leases are served oldest first as hosts come free.",
+            self.whose_hosts()
         ))
     }
 
@@ -180,7 +190,7 @@ impl Allocator {
             }
         };
         let (of_type, matching, counts) = (of_type(own), matching(own, "match"), self.counts(own, "free"));
-        Wait::NoHost(format!("{needs}, {outlook}. Hosts{of_type}{matching}: {counts}."))
+        Wait::NoHost(format!("{needs}, {outlook}. Hosts{of_type}{matching}: {counts}.{}", self.whose_hosts()))
     }
 
     fn counts(&self, requirements: &Requirements, free: &str) -> String {

@@ -8,7 +8,7 @@ use crate::{
     lease::{ClaimMemory, Lease},
     plan::{
         Previous,
-        fleet::allocator::{Applicant, Membership, Need, Requirements},
+        fleet::allocator::{Applicant, Home, Membership, Need, Requirements},
     },
 };
 
@@ -81,6 +81,8 @@ impl FleetIndex {
         let Some(entry) = self.aliases.entry(host) else { return false };
         let hardware = self.status_of(host).and_then(|status| status.hardware.as_ref());
         self.is_in_service(entry)
+            && self.host_in_other_hands(lease).is_none()
+            && self.allocator.home(&lease.key) != Some(Home::Elsewhere)
             && self.alias(host).is_none()
             && self.refusals.get(&lease.key).is_none()
             && !Previous::of(lease).is_expired()
@@ -102,8 +104,10 @@ impl FleetIndex {
 
     fn need_of_unplaced(&self, lease: &Lease) -> Option<Need> {
         let previous = Previous::of(lease);
-        if self.allocated_holding(lease).is_some() {
-            return Some(Need::Placed);
+        if self.host_in_other_hands(lease).is_some() {
+            return (!previous.is_expired()).then_some(Need::Elsewhere);
+        } else if self.allocated_holding(lease).is_some() {
+            return Some(Need::Claimed);
         } else if previous.is_expired() {
             return None;
         } else if lease.is_paused() {
@@ -122,7 +126,10 @@ impl FleetIndex {
     /// A member whose host a person chose counts towards the size, but does not begin the group's placement.
     fn need_of_placed(&self, lease: &Lease) -> Option<Need> {
         let holds_a_host = self.holdings_of(&lease.meta.uid).next().is_some();
-        if holds_a_host && claim_memory(lease).self_allocated {
+        let memory = claim_memory(lease);
+        if memory.self_allocated && self.is_other_shards(&memory.host) {
+            return Some(Need::Elsewhere);
+        } else if memory.self_allocated && holds_a_host {
             return Some(Need::Placed);
         }
         let counts = !lease.spec.host_id.is_empty() && (holds_a_host || !Previous::of(lease).is_expired());

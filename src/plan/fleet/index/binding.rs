@@ -16,7 +16,7 @@ impl FleetIndex {
             Some(host) => host,
             None if allocating => match self.allocated_holding(lease) {
                 Some(host) => Some(host).filter(|host| self.may_be_assigned(lease, host)).unwrap_or_default(),
-                None => self.allocator.offer(&lease.key).unwrap_or_default(),
+                None => self.allocator.open_offer(&lease.key).unwrap_or_default(),
             },
             None => self.blanked_holding(lease).unwrap_or(&lease.spec.host_id),
         };
@@ -26,6 +26,8 @@ impl FleetIndex {
                 && record.dirty.is_none()
                 && record.holder.host_class == self.policy.host_class
                 && (self.policy.shard.is_none() || self.aliases.entry(&record.host).is_some())
+                // By a mistake, two shards may list one host.
+                && self.host_in_other_hands(lease).as_ref() != Some(&record.host)
         });
         // A previous id serves only the leases and records that already have it.
         let known = claim != Claim::Free || lease.has_finalizer() || self.hosts.contains_key(host_id);
@@ -43,13 +45,15 @@ impl FleetIndex {
             host_status: self.status_of(host_id).cloned(),
             quota_exceeded: refusal.filter(|_| !allocating).map(|refusal| refusal.message.clone()),
             wait: self.allocator.wait(&lease.key),
+            left_to_other_shards: self.is_left_to_other_shards(lease, host_id),
+            awaits_confirmation: self.awaits_confirmation(lease),
         }
     }
 
     pub(super) fn claim(&self, lease: &Lease, host: &str) -> Claim {
         let outranked = || {
             let best = self.claimants_of(host).next();
-            best.is_some_and(|best| best.key != lease.key && best.precedence != Precedence::None)
+            best.is_some_and(|best| best.key != lease.key && best.precedence < Precedence::None)
         };
         match self.records.get(host) {
             Some(record) if record.unreadable => Claim::Unreadable,

@@ -28,6 +28,8 @@ enum Hold {
     /// It has the record, and nothing more.
     Claimed(String),
     Names(String),
+    /// Another shard is about to claim a host of this type for it.
+    Elsewhere(String),
     Nothing,
 }
 
@@ -97,20 +99,30 @@ impl FleetIndex {
                     let may_claim = lease.as_ref().is_some_and(|it| it.is_paused() || self.would_claim(it));
                     Some(host).filter(|host| is_charged(host) && may_claim)
                 }
-                Hold::Nothing if self.allocator.offer(key).is_some() => continue,
+                Hold::Elsewhere(host_type) => {
+                    self.allocator.quotas.charge(key, "", host_type);
+                    continue;
+                }
+                Hold::Nothing if self.allocator.is_charging(key) => continue,
                 Hold::Nothing => None,
             };
             if let Some(host) = kept {
                 let host_type = self.host_type(host);
                 self.allocator.quotas.charge(key, host, &host_type);
-                continue;
+                if matches!(hold, Hold::Names(_)) {
+                    // Whatever was confirmed was an earlier claim.
+                    self.allocator.quotas.set_confirmed(key, false);
+                }
+                if !matches!(hold, Hold::Claimed(_)) || self.confirm(key, host, &host_type) {
+                    continue;
+                }
             }
             self.allocator.quotas.release(key);
             let place = lease.map(|lease| (lease.meta.created, key.clone()));
             match hold {
                 Hold::Claimed(_) => claiming.extend(place),
                 Hold::Names(_) => naming.extend(place),
-                Hold::Has(_) | Hold::Nothing => {}
+                Hold::Has(_) | Hold::Elsewhere(_) | Hold::Nothing => {}
             }
         }
         (claiming, naming)
@@ -124,7 +136,7 @@ impl FleetIndex {
             Hold::Names(host) if self.would_claim(&lease) => (host, true),
             // Its deadline may be moved, and it would then claim before we hear of it.
             Hold::Names(host) if Previous::of(&lease).is_expired() => (host, false),
-            Hold::Has(_) | Hold::Names(_) | Hold::Nothing => return,
+            Hold::Has(_) | Hold::Names(_) | Hold::Elsewhere(_) | Hold::Nothing => return,
         };
         let host_type = self.host_type(&host);
         if let Some(message) = self.allocator.quotas.objection(&key.namespace, &host_type, 1) {
@@ -133,6 +145,8 @@ impl FleetIndex {
             self.review_lease(key);
         } else if proceeds {
             self.allocator.quotas.charge(key, &host, &host_type);
+            // Among shards, the claim has yet to be confirmed.
+            self.changed.extend(self.policy.shard.is_some().then(|| key.clone()));
         }
     }
 
@@ -148,6 +162,10 @@ impl FleetIndex {
         }
     }
 
+    pub(super) fn has_only_claimed(&self, lease: &Lease) -> bool {
+        matches!(self.hold(lease), Hold::Claimed(_))
+    }
+
     fn host_type(&self, host: &str) -> String {
         self.aliases.entry(host).map(|entry| type_of(entry).to_owned()).unwrap_or_default()
     }
@@ -158,15 +176,18 @@ impl FleetIndex {
             return Hold::Nothing;
         }
         if self.is_allocating(lease) {
+            if self.is_about_to_claim_elsewhere(lease) {
+                return Hold::Elsewhere(lease.spec.host_type.clone().unwrap_or_default());
+            }
             return self.allocated_holding(lease).map_or(Hold::Nothing, |host| Hold::Claimed(host.to_owned()));
         }
         let is_of_our_class = |held: &&str| {
             self.records.get(*held).is_some_and(|record| record.unreadable || record.holder.host_class == *class)
         };
         if let Some(held) = self.bound_host(lease).or_else(|| self.blanked_holding(lease)).filter(is_of_our_class) {
-            return Hold::Has(held.to_owned());
+            return if self.is_other_shards(held) { Hold::Nothing } else { Hold::Has(held.to_owned()) };
         }
-        if lease.spec.host_class != *class || lease.is_deleted() || host.is_empty() {
+        if lease.spec.host_class != *class || lease.is_deleted() || host.is_empty() || self.is_other_shards(host) {
             return Hold::Nothing;
         }
         let is_managed = lease.has_finalizer() || Previous::of(lease).latest_job().is_some();

@@ -17,6 +17,8 @@ pub enum Precedence {
     Wipe,
     Age,
     None,
+    /// It waits for room under a quota. It keeps nobody from the host, and is here only to hear of it.
+    Refused,
 }
 
 /// Sorts the leases that name one host together, the one with the best right first.
@@ -48,7 +50,7 @@ impl FleetIndex {
             Precedence::Wipe
         } else if self.refusals.get(&lease.key).is_some() && !Previous::of(lease).is_adopting() {
             // One that adopts keeps its claim while it waits, since its server is running.
-            return None;
+            Precedence::Refused
         } else if Previous::of(lease).latest_job().is_some() {
             Precedence::History
         } else if lease.has_finalizer() {

@@ -5,6 +5,7 @@ mod binding;
 mod charges;
 mod claimants;
 mod review;
+mod shards;
 mod states;
 mod tombstones;
 mod twins;
@@ -16,7 +17,7 @@ use std::{
     sync::Arc,
 };
 
-use self::{charges::Refusals, claimants::Claimant, tombstones::Tombstones, twins::Twins};
+use self::{charges::Refusals, claimants::Claimant, shards::Shards, tombstones::Tombstones, twins::Twins};
 use super::{aliases::Aliases, allocator::Allocator};
 use crate::{
     config::{HostList, Policy},
@@ -57,6 +58,7 @@ pub struct FleetIndex {
     twins: Twins,
     allocator: Allocator,
     refusals: Refusals,
+    shards: Shards,
 
     /// Hosts that have a record and no entry, and have not been compared with the host list yet.
     unlisted: BTreeSet<String>,

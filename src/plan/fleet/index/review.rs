@@ -72,6 +72,7 @@ impl FleetIndex {
     }
 
     pub(super) fn review_one_host(&mut self, host: &str) {
+        self.charge_other_shards_host(host);
         let claimants: Vec<LeaseKey> = self.claimants_of(host).map(|claimant| claimant.key.clone()).collect();
         let record = self.records.get(host);
         let orphaned = record.is_some_and(|record| {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::FleetIndex;
+use super::{FleetIndex, claimants::Precedence};
 use crate::{
     config::Host,
     host::{Cordon, HostState, HostStatus},
@@ -66,10 +66,7 @@ impl Cause<'_> {
             Self::ListedTwice(first) => {
                 format!("It shows the same machine as {first}, and only one entry may have that")
             }
-            Self::Fault => {
-                let problems = status.map(HostStatus::problems).unwrap_or_default();
-                if problems.is_empty() { "Its health is Critical".to_owned() } else { problems.join("; ") }
-            }
+            Self::Fault => status.map(HostStatus::problems).unwrap_or_default().join("; "),
         }
     }
 }
@@ -133,7 +130,7 @@ impl FleetIndex {
         for id in self.machine_ids(&entry.id) {
             let cordon = self.cordons.get(id).map(|it| if it.maintenance { Cause::Maintenance } else { Cause::Cordon });
             let record = self.records.get(id).map(|record| self.cause_in(record));
-            let named = self.claimants_of(id).find(|claimant| !claimant.key.is_host_wipe());
+            let named = self.claimants_of(id).find(|it| !it.key.is_host_wipe() && it.precedence != Precedence::Refused);
             let wipe = self.wipe_under(id).map(Cause::Wiping);
             let mut found = [cordon, record, named.map(|it| Cause::Named(it.key.clone())), wipe];
             // An entry shows its own lease or wipe, and not that of another entry for the machine.

@@ -213,7 +213,3 @@ fn no_group_stays_half_placed_and_none_starves() {
         assert!(unserved.is_empty(), "seed {seed}: {unserved:?} starve");
     }
 }
-
-fn seeds() -> u64 {
-    std::env::var("ALLOCATION_SEEDS").map_or(40, |seeds| seeds.parse().unwrap())
-}

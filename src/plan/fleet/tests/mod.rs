@@ -4,6 +4,7 @@ mod churn;
 mod groups;
 mod matching;
 mod quotas;
+mod shards;
 mod site;
 mod states;
 mod twins;

@@ -20,9 +20,10 @@ fn site(quotas: &[Quota]) -> Site {
 fn a_lease_past_the_quota_waits_however_it_asks_and_holds_nobody_up() {
     for (first, second) in [(json!({}), json!({})), (naming("h1"), json!({})), (json!({}), naming("h2"))] {
         let mut site = site(&[quota("*", None, 1)]);
-        site.add("a", first).add("b", second).add("other/c", json!({})).expect("a=h1 b=QuotaExceeded other/c=h2");
+        site.add("a", first).add("b", second).expect("a=h1 b=QuotaExceeded");
         site.says("b", "The namespace \"lab\" would pass its quota of 1 host.").crash().expect("b=QuotaExceeded");
-        site.delete("other/c").run().delete("a").run();
+        site.add("other/c", json!({})).expect("other/c=h2").delete("other/c").expect("b=QuotaExceeded");
+        site.delete("a").run();
         assert!(site.outcome(&key("b")).starts_with('h'));
     }
 }
@@ -31,7 +32,7 @@ fn a_lease_past_the_quota_waits_however_it_asks_and_holds_nobody_up() {
 fn of_two_that_name_their_hosts_at_once_the_older_goes_ahead() {
     let mut site = site(&[quota("lab", None, 1)]);
     site.add("z", naming("h2")).add("a", naming("h1")).crash().expect("z=h2 a=QuotaExceeded");
-    site.add("other/b", naming("h1")).expect("other/b=h1").delete("z").expect("a=HostConflict");
+    site.add("other/b", naming("h1")).expect("other/b=h1 a=HostConflict").delete("z").expect("a=HostConflict");
 }
 
 #[test]
@@ -80,7 +81,9 @@ fn a_claim_that_lands_after_its_offer_was_withdrawn_needs_room_again() {
 fn a_group_needs_room_for_all_its_members() {
     let mut site = site(&[quota("*", None, 2)]);
     site.add("a", json!({})).add_group("g", 2, json!({})).expect("a=h1 g1=QuotaExceeded g2=QuotaExceeded");
-    site.says("g1", "needs 2 hosts at once. The namespace").delete("a").expect("g1=h1 g2=h2");
+    site.says("g1", "needs 2 hosts at once. The namespace").delete("a");
+    // The room comes free before the record of h1 is swept.
+    site.expect("g1=h2 g2=h3");
 }
 
 #[test]

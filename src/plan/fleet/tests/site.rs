@@ -99,7 +99,7 @@ impl Site {
 
     pub fn review(&mut self) -> &mut Self {
         for key in self.fleet.take_changed() {
-            match self.leases.get(&key) {
+            match self.fleet.lease(&key) {
                 Some(lease) => self.bindings.insert(key, self.fleet.binding(lease)),
                 None => self.bindings.remove(&key),
             };
@@ -116,7 +116,8 @@ impl Site {
     pub fn add_with(&mut self, name: &str, spec: Value, change: impl FnOnce(&mut Lease)) -> &mut Self {
         let mut lease = lease(name, json!({"hostClass": null, "externalHostID": "", "templateID": "noop"}));
         edit_spec(&mut lease, &spec);
-        (lease.key, lease.meta.created) = (key(name), START + Duration::from_secs(self.version));
+        (lease.key, lease.meta.created) =
+            (key(name), START - Duration::from_hours(24) + Duration::from_secs(self.version));
         lease.meta.uid = format!("uid-{}", self.version);
         change(&mut lease);
         self.put(lease)
@@ -226,7 +227,7 @@ impl Site {
             self.drivers.entry(key.clone()).and_modify(|driver| drop(driver.committed(commit, result, &backoff)));
             return true;
         }
-        let Some((lease, binding)) = self.leases.get(key).zip(self.bindings.get(key).cloned()) else { return false };
+        let Some((lease, binding)) = self.fleet.lease(key).zip(self.bindings.get(key).cloned()) else { return false };
         let driver = self.drivers.entry(key.clone()).or_default();
         let step = driver.step(lease, &binding, &self.policy, START, 0);
         if let Some(commit) = step.commit {
@@ -320,4 +321,9 @@ impl Site {
         assert_eq!((summary.state, summary.why.as_str()), (state, why));
         self
     }
+}
+
+/// `ALLOCATION_SEEDS` asks for a longer run.
+pub fn seeds() -> u64 {
+    std::env::var("ALLOCATION_SEEDS").map_or(40, |seeds| seeds.parse().unwrap())
 }

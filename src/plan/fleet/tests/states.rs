@@ -21,7 +21,9 @@ fn wipe_of(id: &str) -> Lease {
 fn a_host_shows_the_first_state_that_applies_and_only_a_free_one_is_given_out() {
     let mut site = Site::new(plain(1));
     site.shows("h1", Free, "").edit_status("h1", |status| status.health = Some(Health::Critical));
-    site.shows("h1", Faulty, "Its health is Critical").add("waiting", json!({})).expect("waiting=NoFreeHost");
+    site.shows("h1", Faulty, "The BMC gives its health as Critical")
+        .add("waiting", json!({}))
+        .expect("waiting=NoFreeHost");
     site.cordon("h1", false).shows("h1", Cordoned, "An operator has cordoned it");
     site.leave_dirty("h1").shows("h1", Dirty, "The lease lab/gone left it unwiped");
     site.add("a", naming("h1")).shows("h1", Leased, "The lease lab/a names it");
