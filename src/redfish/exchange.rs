@@ -30,6 +30,8 @@ const TIMEOUTS_PER_EXCHANGE: u32 = 10;
 /// Each step of `START_TIME` lasts a round of the scheduler or more. So when it is we who are slow, not the BMCs, that
 /// time stretches, and calls do not pile up.
 const START_STEPS: u32 = 20;
+/// A BMC that is read more seldom than this, as a free host is, is not worth the memory of a TLS session.
+const SELDOM: Duration = Duration::from_mins(2);
 /// For this long after a BMC or a firewall has dropped a kept connection, each poll makes its own.
 const DROP_MEMORY: Duration = Duration::from_hours(1);
 
@@ -167,7 +169,10 @@ impl Exchange {
 
     fn finish(mut self, kind: CallKind) {
         self.bmc.is_silent.store(self.transport.timed_out, Ordering::Relaxed);
-        let is_busy = self.state.last_call.replace(Instant::now()).is_none_or(|at| at.elapsed() < BUSY_TIME);
+        let gap = self.state.last_call.replace(Instant::now()).map(|at| at.elapsed()).unwrap_or_default();
+        if kind == CallKind::Walk || gap > SELDOM {
+            self.bmc.peer.lock().iter().for_each(|peer| peer.forget_session());
+        }
         if self.transport.lost_connection {
             self.state.lost_connection_at = Some(Instant::now());
         }
@@ -180,7 +185,7 @@ impl Exchange {
         } else if kind == CallKind::Walk {
             // Few walks run at once, and each would otherwise make dozens of handshakes.
             self.bmc.keep(connection, None, BUSY_TIME);
-        } else if (is_busy || kind == CallKind::Reset)
+        } else if (gap < BUSY_TIME || kind == CallKind::Reset)
             && let Some(slot) = sockets.idle.try_take()
         {
             self.bmc.keep(connection, Some(slot), BUSY_TIME);

@@ -21,6 +21,10 @@ enum Ticket {
 }
 
 impl TicketStore {
+    pub fn clear(&self) {
+        self.ticket.lock().take();
+    }
+
     pub fn has_ticket(&self) -> bool {
         self.ticket.lock().is_some()
     }

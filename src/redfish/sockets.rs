@@ -13,7 +13,7 @@ const MAX_STREAMS: usize = 16_384;
 const FOR_CALLS: usize = 8192;
 const MAX_IDLE: usize = 256;
 /// These take as much memory as a stream.
-const MAX_RESTING: usize = 8192;
+const MAX_RESTING: usize = 4096;
 const MAX_SILENT: usize = 2048;
 /// Even if every BMC is slow, this many calls start each second.
 const MAX_STARTING: usize = 512;

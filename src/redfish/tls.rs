@@ -121,6 +121,10 @@ impl Peer {
         *self.verifier.shown.lock()
     }
 
+    pub fn forget_session(&self) {
+        self.tickets.clear();
+    }
+
     pub fn is_resumable(&self) -> bool {
         self.may_resume.load(Ordering::Relaxed) && self.tickets.has_ticket()
     }

@@ -110,7 +110,8 @@ async fn polls_resume_a_session_for_a_while_and_the_fingerprint_stays_known() {
         assert_eq!(rig.client.inspect(&rig.host).await.fingerprint, rig.bmc.fingerprint());
         rig.power().await;
         skip(RESUMPTION_TIME).await;
-        assert!(!resumes(&rig).await && resumes(&rig).await);
+        // The first is past its time, and the second follows a read that came too seldom to keep a session.
+        assert_eq!([resumes(&rig).await, resumes(&rig).await, resumes(&rig).await], [false, false, true]);
     }
 }
 
