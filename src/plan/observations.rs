@@ -156,7 +156,7 @@ pub struct Observations {
     /// The NICs that this process last wrote, which a CRD may have dropped.
     pub nics_written: Option<CheckKey>,
     pub template: Option<Check<Template>>,
-    pub job: Option<SeenJob>,
+    pub job: Option<Box<SeenJob>>,
     pub searches: Vec<SearchResult>,
     pub aap_failures: Option<Box<FailureStreak>>,
     /// The latest send that certainly never left, though its record may be in the store.
@@ -166,7 +166,7 @@ pub struct Observations {
     pub launches: Vec<(JobType, Timestamp)>,
     pub cancel: Option<Attempt>,
     pub reset: Option<Attempt>,
-    pub write_failures: Option<FailureStreak>,
+    pub write_failures: Option<Box<FailureStreak>>,
     /// Apart from the others, since a site may withhold that right for good.
     pub delete_failures: Option<Box<FailureStreak>>,
     pub admission: Option<(AdmissionRequest, Admission)>,
@@ -249,7 +249,7 @@ impl Observations {
             }
             Observation::Job { report, last_listed } => {
                 self.aap_failures = None;
-                self.job = Some(SeenJob { report, at: now, last_listed, outdated: false });
+                self.job = Some(SeenJob { report, at: now, last_listed, outdated: false }.into());
             }
             Observation::Searched { token, begun, jobs } => {
                 self.aap_failures = None;
@@ -313,8 +313,9 @@ impl Observations {
     }
 
     pub fn note_write_failure(&mut self, cause: String, backoff: &Backoff) {
-        self.write_failures =
-            Some(backoff.after(self.write_failures.take(), Fault::new(Reason::FinalizerFailed, cause)));
+        self.write_failures = Some(
+            backoff.after(self.write_failures.take().map(|it| *it), Fault::new(Reason::FinalizerFailed, cause)).into(),
+        );
     }
 
     pub fn note_delete_failure(&mut self, cause: String, backoff: &Backoff) {
@@ -331,7 +332,7 @@ impl Observations {
             self.launch.as_mut().and_then(|attempt| attempt.failures.as_mut()),
             self.cancel.as_mut().and_then(|attempt| attempt.failures.as_mut()),
             self.reset.as_mut().and_then(|attempt| attempt.failures.as_mut()),
-            self.write_failures.as_mut(),
+            self.write_failures.as_deref_mut(),
             self.delete_failures.as_deref_mut(),
         ];
         for failures in streaks.into_iter().flatten() {

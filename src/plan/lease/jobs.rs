@@ -150,7 +150,7 @@ pub fn await_end(cx: &Input, jobs: &mut Jobs, abandoned: bool, schedule: &mut Sc
     let Some((id, job)) = jobs.latest().and_then(|job| Some((job.number()?, job.clone()))) else {
         return lose(cx, jobs);
     };
-    let seen = cx.seen.job.as_ref().filter(|seen| seen.report.id == id);
+    let seen = cx.seen.job.as_deref().filter(|seen| seen.report.id == id);
     let mut started = None;
     match seen.map(|seen| (seen, &seen.report)) {
         Some((_, report)) if is_a_strangers(cx, jobs, report) => return lose(cx, jobs),
@@ -278,7 +278,8 @@ fn judge_receipt(
 pub fn confirm_failure(cx: &Input, jobs: &mut Jobs, schedule: &mut Schedule) -> Flow {
     let failed = jobs.latest().filter(|job| matches!(job.state, JobState::Failed | JobState::Canceled));
     let Some(id) = failed.and_then(Job::number) else { return Continue(()) };
-    let Some(SeenJob { report: job, .. }) = cx.seen.job.as_ref().filter(|seen| seen.report.id == id && !seen.outdated)
+    let Some(SeenJob { report: job, .. }) =
+        cx.seen.job.as_deref().filter(|seen| seen.report.id == id && !seen.outdated)
     else {
         schedule.probes.poll = Some(id);
         return match &cx.seen.aap_failures {

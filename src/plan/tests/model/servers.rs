@@ -304,7 +304,7 @@ fn age_observations(Driver { seen, .. }: &mut Driver) {
         .chain(seen.jobs_left.iter_mut().map(|check| &mut check.at)));
     let streaks: [Option<&mut FailureStreak>; 8] = [
         seen.delete_failures.as_deref_mut(),
-        seen.write_failures.as_mut(),
+        seen.write_failures.as_deref_mut(),
         seen.bmc.as_mut().and_then(|check| check.result.as_mut().err()),
         seen.template.as_mut().and_then(|check| check.result.as_mut().err()),
         seen.aap_failures.as_deref_mut(),
