@@ -15,6 +15,8 @@ pub enum ActivityKind {
     Provision,
     Wipe,
     /// A host's own wipe, by the daemon and before any job.
+    /// Stored as a wipe that has no job and was cancelled.
+    #[serde(skip)]
     WipeCalledOff,
     PowerOn,
     PowerOff,

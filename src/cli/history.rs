@@ -117,7 +117,10 @@ fn row(Entry { at, host, lease, action, cause, by, job, result }: &Entry) -> Val
 fn table(entries: &[Entry]) -> Table {
     let mut table = Table::new(&["TIME", "HOST", "LEASE", "ACTION", "CAUSE", "BY", "JOB"]).unwrapped();
     for Entry { at, host, lease, action, cause, by, job, result } in entries {
-        let job = job.map(|id| result.map_or_else(|| id.to_string(), |result| format!("{id} {result}")));
+        let job = match (job, result) {
+            (Some(id), Some(result)) => Some(format!("{id} {result}")),
+            _ => job.map(|id| id.to_string()).or(result.map(|result| result.to_string())),
+        };
         let tone = if result.is_some_and(|result| result != JobState::Succeeded) { Tone::Bad } else { Tone::Plain };
         let [lease, by] = [lease, by].map(|text| text.clone().unwrap_or_default());
         let cells = [format!("{at:.0}"), host.clone(), lease, action.to_string(), cause.to_string(), by];

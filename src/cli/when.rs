@@ -10,8 +10,8 @@ use crate::{
     lease::{Lease, parse_deadline},
     plan::{MAX_CLOCK_SKEW, Previous},
     report::Verdict,
-    report::spoken,
     store::LeaseStore,
+    text::spoken,
 };
 
 const LONGEST: Duration = Duration::from_hours(3650 * 24);

@@ -5,14 +5,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::spoken;
 use crate::{
     config::Policy,
     fault::Reason,
     host::ResetKind,
     lease::{ConditionType, GROUP_LABEL, Job, LOCKED_ANNOTATION, Lease, Operation, Request},
     plan::{Ownership, retry_delay},
-    text::sanitize,
+    text::{sanitize, spoken},
 };
 
 pub const NO_DAEMON: &str = "No daemon is running, so this may be out of date, and nothing is done until one starts.";

@@ -9,5 +9,5 @@ mod verdict;
 
 pub use explain::{Explanation, NO_DAEMON, explain};
 pub use summary::{Health, Report, Summary, split_link};
-pub use terms::{Terms, spoken};
+pub use terms::Terms;
 pub use verdict::Verdict;

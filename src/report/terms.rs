@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::{
     lease::{ConditionType, GROUP_SIZE_ANNOTATION, Lease, Operation, Truth},
-    text::sanitize,
+    text::{sanitize, spoken},
 };
 
 /// All of it is safe to print. The JSON is part of the interface.
@@ -60,13 +60,5 @@ impl Terms {
                 parts => sanitize(&format!("{}: {parts}", health.reason)),
             }),
         }
-    }
-}
-
-/// Days stay days: the library would write 90 of them as two months and a remainder.
-pub fn spoken(length: Duration) -> String {
-    match length.as_secs() {
-        seconds @ 1.. if seconds % 86_400 == 0 => format!("{}d", seconds / 86_400),
-        _ => humantime::format_duration(length).to_string(),
     }
 }

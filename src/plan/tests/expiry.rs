@@ -82,8 +82,8 @@ fn the_guard_holds_the_deletion_while_an_extension_can_still_undo_it() {
     };
     held().expire_in(200_000).expect("Ready Ready", &["On"]);
     let mut rig = held();
-    rig.request("approve").wait(60).expect("Deleting D S Held", &[]);
-    rig.request("approve").expect("Deleting P Deprovisioning", &["deprovision"]);
+    assert!(rig.request("approve").wait(60).lease.is_deleted());
+    assert!(Previous::of(&rig.lease).operation().unwrap().unwrap().requests.guard_waived, "the wipe is approved too");
 }
 
 #[test]

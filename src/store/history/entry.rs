@@ -36,15 +36,19 @@ impl Entry {
     pub fn new(now: Timestamp, host: &str, lease: Option<&LeaseKey>, Activity { kind, cause, job }: Activity) -> Self {
         let launched = job.map(|job| job.launched_at).filter(|at| now.duration_since(*at) > JUST_LAUNCHED);
         let at = launched.unwrap_or(now);
+        let (action, result) = match kind {
+            ActivityKind::WipeCalledOff => (ActivityKind::Wipe, Some(JobState::Canceled)),
+            kind => (kind, job.and_then(|job| job.result)),
+        };
         Self {
             at: Timestamp::from_millisecond(at.as_millisecond()).unwrap_or(at),
             host: host.to_owned(),
             lease: lease.filter(|key| !key.is_host_wipe()).map(ToString::to_string),
-            action: kind,
+            action,
             cause,
             by: None,
             job: job.map(|job| job.id),
-            result: job.and_then(|job| job.result),
+            result,
         }
     }
 
