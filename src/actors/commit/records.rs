@@ -36,7 +36,12 @@ impl Writer<'_> {
             return self.claim(lease, record).await;
         }
         let services = &self.leader.services;
-        let record = usage::updated(record, lease, &services.settings.borrow().hosts, releases.then(|| services.now()));
+        let record = usage::updated(
+            record,
+            lease,
+            &services.settings.borrow().hosts,
+            releases.then(|| services.time_of_record()),
+        );
         self.put_record(&record).await
     }
 
@@ -51,7 +56,7 @@ impl Writer<'_> {
 
     async fn claim(&mut self, lease: &Lease, record: &HostRecord) -> StoreResult<()> {
         let services = &self.leader.services;
-        let record = usage::claimed(record, lease, &services.settings.borrow().hosts, services.now());
+        let record = usage::claimed(record, lease, &services.settings.borrow().hosts, services.time_of_record());
         self.put_record(&record).await?;
         self.tell(lease, &record.host, ActivityKind::Claimed);
         Ok(())

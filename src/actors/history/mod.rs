@@ -74,7 +74,7 @@ impl Recorder {
     /// Records the holder's time before `record` goes, so that a crash cannot lose it. It gives up on a log that is out of
     /// order, and the time is then recorded later.
     pub async fn settle(&self, record: &HostRecord) {
-        if let Some(tenure) = Tenure::of(record, self.services.now()) {
+        if let Some(tenure) = Tenure::of(record, self.services.time_of_record()) {
             self.usage.push(&tenure);
             if !self.usage.flush().await {
                 let line = tenure.encode();

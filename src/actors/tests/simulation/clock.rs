@@ -62,13 +62,19 @@ impl World {
         recent.map(|jump| jump.error_before).chain([ERROR.get()])
     }
 
-    /// The earliest and the latest that the wall clock has shown between two true times.
+    /// The earliest and the latest that a daemon may have recorded between two true times.
     pub fn wall_times(&self, from: Timestamp, to: Timestamp) -> [Timestamp; 2] {
         let later_jumps = self.jumps.iter().filter(|jump| clock() - jump.at.elapsed() >= from);
         let (within, after): (Vec<_>, Vec<_>) = later_jumps.partition(|jump| clock() - jump.at.elapsed() <= to);
         let at_the_end = after.first().map_or(ERROR.get(), |jump| jump.error_before);
         let errors = || within.iter().map(|jump| jump.error_before).chain([at_the_end]);
-        [from + errors().min().unwrap(), to + errors().max().unwrap()]
+        let (least, most) = (errors().min().unwrap(), errors().max().unwrap());
+        if self.variant.server_time {
+            // The API server's time overrules a clock that is further off.
+            let zero = SignedDuration::ZERO;
+            return [from + least.clamp(-TOLERANCE, zero), to + most.clamp(zero, TOLERANCE)];
+        }
+        [from + least, to + most]
     }
 
     /// The latest that a daemon has any excuse to think it is.
