@@ -39,7 +39,7 @@ Requests:
 
 Examples:
   hostleased request retry web-1 tenant-a/db-1
-  hostleased request restart -l rack=r4 --dry-run
+  hostleased request restart -l hostleased.io/group=web --dry-run
   hostleased request adopt --reason NeedsDecision")]
 #[command(group = clap::ArgGroup::new("leases").required(true).multiple(true))]
 pub struct Args {

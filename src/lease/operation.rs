@@ -60,6 +60,9 @@ pub struct ClaimMemory {
     /// That shard lists no host that would suit, so any that does has more to tell.
     #[serde(skip_serializing_if = "is_default")]
     pub unsuited: bool,
+    /// The size of the lease's group when we chose its host.
+    #[serde(skip_serializing_if = "is_default")]
+    pub group_size: Option<usize>,
     /// A digest of the `status.hardware.nics` that we wrote.
     #[serde(skip_serializing_if = "is_default")]
     pub nics: String,

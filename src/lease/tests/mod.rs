@@ -161,7 +161,7 @@ prop_compose! {
         [allocated, fresh, lost, approved, abandoned, repeat] in any::<[bool; 6]>(),
     ) -> Operation {
         Operation { expiry: Default::default(), causes: Default::default(),
-            claim: ClaimMemory { nics: String::new(), shard: owner.clone(), unsuited: lost,
+            claim: ClaimMemory { nics: String::new(), shard: owner.clone(), unsuited: lost, group_size: None,
                 lease_uid: owner.clone(), host: owner.clone(), checked_entry: owner.clone(),
                 accepted_version: owner.clone(), owner_class: owner.clone(),
                 self_allocated: allocated, known_from_birth: fresh, wrong_machine: fresh, untyped: repeat,

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 pub use self::{
     aliases::entry_digest,
-    allocator::{MAX_GROUP_SIZE, check_selector},
+    allocator::{MAX_GROUP_SIZE, check_selector, group_size},
     index::FleetIndex,
     limiter::Limiter,
 };

@@ -13,7 +13,7 @@ use crate::{
     lease::{Edit, Phase},
     plan::{
         decision::{Input, Write},
-        fleet::{Wait, entry_digest},
+        fleet::{Wait, entry_digest, group_size},
         observations::{Check, CheckKey},
         schedule::later,
     },
@@ -29,6 +29,7 @@ pub fn step(cx: &Input, draft: &mut Draft) -> End {
     if cx.binding.host_id.is_empty() {
         return wait(cx, draft);
     }
+    draft.claim.group_size = group_size(cx.lease);
     let earlier_host = std::mem::replace(&mut draft.claim.host, cx.binding.host_id.clone());
     let announced = matches!(cx.previous().reason(), Some(Reason::Allocating | Reason::FinalizerFailed));
     if !announced || earlier_host != cx.binding.host_id && draft.stored != StoredMemory::Unreadable {

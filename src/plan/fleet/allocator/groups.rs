@@ -46,6 +46,10 @@ impl Membership {
     }
 }
 
+pub fn group_size(lease: &Lease) -> Option<usize> {
+    Membership::of(lease)?.size
+}
+
 fn parse_size(text: &str) -> Option<usize> {
     text.trim().parse().ok().filter(|size| (1..=MAX_GROUP_SIZE).contains(size))
 }

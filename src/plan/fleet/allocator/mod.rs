@@ -21,7 +21,7 @@ use self::{
     shortage::Notices,
 };
 pub use self::{
-    groups::{Home, MAX_GROUP_SIZE, Membership},
+    groups::{Home, MAX_GROUP_SIZE, Membership, group_size},
     pool::Availability,
     requirements::{Requirements, check_selector, type_of},
 };

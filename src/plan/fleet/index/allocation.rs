@@ -8,7 +8,7 @@ use crate::{
     lease::{ClaimMemory, Lease},
     plan::{
         Previous,
-        fleet::allocator::{Applicant, Home, Membership, Need, Requirements},
+        fleet::allocator::{Applicant, Home, Membership, Need, Requirements, group_size},
     },
 };
 
@@ -127,9 +127,11 @@ impl FleetIndex {
     fn need_of_placed(&self, lease: &Lease) -> Option<Need> {
         let holds_a_host = self.holdings_of(&lease.meta.uid).next().is_some();
         let memory = claim_memory(lease);
+        // A group that grows takes its turn for the new members, or one host would let it jump the queue for any number.
+        let has_grown = group_size(lease) > memory.group_size;
         if memory.self_allocated && self.is_other_shards(&memory.host) {
             return Some(Need::Elsewhere);
-        } else if memory.self_allocated && holds_a_host {
+        } else if memory.self_allocated && holds_a_host && !has_grown {
             return Some(Need::Placed);
         }
         let counts = !lease.spec.host_id.is_empty() && (holds_a_host || !Previous::of(lease).is_expired());

@@ -152,3 +152,14 @@ fn leases_beyond_the_size_follow_singly() {
     }
     site.expect("g1=h1 g2=h2 g3=h3 g4=NoFreeHost");
 }
+
+#[test]
+fn a_group_that_grows_waits_its_turn_and_gets_its_new_hosts_together() {
+    let mut site = Site::new(plain(4));
+    site.add("single", json!({})).add_group("g", 1, json!({})).run().add_group("other/big", 3, json!({})).run();
+    site.edit("g1", |lease| join(lease, "g", "3"));
+    site.add_with("g2", json!({}), |lease| join(lease, "g", "3"))
+        .add_with("g3", json!({}), |lease| join(lease, "g", "3"));
+    site.expect("g2=NoFreeHost g3=NoFreeHost other/big1=NoFreeHost").crash().delete("single");
+    site.expect("g2=NoFreeHost g3=NoFreeHost other/big1=h1 other/big2=h3 other/big3=h4");
+}
