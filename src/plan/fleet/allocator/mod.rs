@@ -283,12 +283,11 @@ impl Allocator {
                     (Stage::Incomplete(_) | Stage::Complete(_) | Stage::Begun { home: Home::Elsewhere, .. }, true) => {
                         self.revoke_offer(key);
                     }
-                    (Stage::Begun { home: Home::Elsewhere, missing }, false) => {
-                        if singles < *missing {
-                            singles += 1;
-                            self.keep_room_for(key);
-                        }
+                    (Stage::Begun { home: Home::Elsewhere, missing }, false) if singles < *missing => {
+                        singles += 1;
+                        self.keep_room_for(key);
                     }
+                    (Stage::Begun { home: Home::Elsewhere, .. }, false) => {}
                     (Stage::Begun { missing, .. }, false) if singles < *missing => {
                         singles += 1;
                         self.stragglers.insert(place.clone());

@@ -33,8 +33,8 @@ fn as_many_leases_are_served_as_any_way_would_serve() {
         for (list, host) in leases.iter().zip(hosts) {
             assert!(host.is_none_or(|host| lists[*list].iter().any(|candidate| candidate.host == host)));
         }
-        for host_type in 0..2 {
-            assert!(given.iter().filter(|host| *host % 2 == host_type).count() <= room[host_type]);
+        for (host_type, room) in room.iter().enumerate() {
+            assert!(given.iter().filter(|host| *host % 2 == host_type).count() <= *room);
         }
     }
 }
