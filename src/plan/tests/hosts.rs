@@ -11,6 +11,8 @@ use crate::{
     plan::Write,
 };
 
+type Change = fn(&mut Rig);
+
 fn status() -> HostStatus {
     HostStatus { host: "h1".into(), version: Some(1), ..HostStatus::default() }
 }
@@ -115,7 +117,7 @@ fn a_hosts_own_wipe_waits_for_the_job_of_a_lease_that_is_gone() {
 
 #[test]
 fn a_hosts_own_wipe_is_called_off_for_a_host_that_a_lease_may_be_using() {
-    let obstacles: [(fn(&mut Rig), &str); 3] = [
+    let obstacles: [(Change, &str); 3] = [
         (
             |rig| {
                 _ = rig.records.insert("h1".into(), HostRecord { unreadable: true, ..record("h1", &host_wipe(), None) })
@@ -165,7 +167,7 @@ fn a_hosts_own_wipe_waits_out_maintenance_a_late_reload_and_a_claim_that_has_onl
 
 #[test]
 fn a_new_lease_hands_back_a_host_that_turns_out_to_be_withdrawn_or_to_await_a_wipe() {
-    let obstacles: [(fn(&mut Rig), &str); 3] = [
+    let obstacles: [(Change, &str); 3] = [
         (|rig| _ = rig.withdraw(Some(Cordoned)), "Progressing D HostUnavailable"),
         (|rig| _ = rig.withdraw(Some(Maintenance)), "Progressing D HostUnavailable"),
         (|rig| rig.others.push(host_wipe()), "Progressing D HostConflict"),

@@ -44,7 +44,8 @@ fn a_host_that_has_been_free_for_an_interval_is_shut_down_once() {
 
 #[test]
 fn no_other_host_is_touched() {
-    let cases: [(&str, fn(&mut Rig)); 12] = [
+    type Change = fn(&mut Rig);
+    let cases: [(&str, Change); 12] = [
         ("the setting is off", |rig| rig.policy.inventory.as_mut().unwrap().power_off_free = false),
         ("paused", |rig| rig.policy.paused = true),
         ("leased", Rig::lease_comes),

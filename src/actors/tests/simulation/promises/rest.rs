@@ -74,8 +74,8 @@ impl World {
 
     fn is_free(&self, host: &str) -> bool {
         let machine = &self.machines[host];
-        !(self.store.records.contains_key(host) || self.is_named(host))
-            && !(machine.is_ill() || machine.ledger.cordoned.is_some())
+        let is_taken = self.store.records.contains_key(host) || self.is_named(host);
+        !is_taken && !machine.is_ill() && machine.ledger.cordoned.is_none()
     }
 
     /// Returns the promise that is broken.
