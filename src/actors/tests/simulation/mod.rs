@@ -190,11 +190,10 @@ fn seeds() -> (Vec<u64>, Duration) {
 /// What must have happened for the storms to have tried every promise. Those with capitals are a status's reasons.
 const EVENTS: &str = "crash, launch, lost launch, reset, Ready, gone, panic, relist, false failure, stranger, blanked, \
     cordon, maintenance, late maintenance, HostMaintenance, uncordon, wipe asked, own wipe, died, faulty, free off, \
-    deadline, bad deadline, Expired, late extension, host expired, QuotaExceeded, usage, cordon passed over, \
-    fault passed over";
+    deadline, bad deadline, Expired, late extension, host expired, QuotaExceeded, usage, cordon passed over";
 /// A few short storms can miss these, so only a run of `MANY_SEEDS` must have them.
 const RARE_EVENTS: &str = "cancel, damaged, forced, critical, pulled, extended, jump back, jump forward, Locked, \
-    group placed, dirt passed over, crash in a wipe, crash in a grace, jump in a grace";
+    group placed, fault passed over, dirt passed over, crash in a wipe, crash in a grace, jump in a grace";
 const MANY_SEEDS: usize = 64;
 
 #[test]

@@ -132,7 +132,7 @@ fn a_lease_that_comes_as_its_host_is_being_switched_off_ends_up_with_it_on() {
 
 #[test]
 fn a_clock_that_leaps_past_the_grace_deletes_nothing_for_an_hour() {
-    let expiry = ExpiryPolicy { delete_after: Some(MINUTE * 120), ..ExpiryPolicy::default() };
+    let expiry = ExpiryPolicy { delete_after: Some(MINUTE * 70), ..ExpiryPolicy::default() };
     for (server_time, reboots) in [(true, false), (true, true), (false, false), (false, true)] {
         play(Policy { expiry, ..Policy::default() }, async |site| {
             let key = site.world.get().create_lease(Some("host-0"));
@@ -147,7 +147,7 @@ fn a_clock_that_leaps_past_the_grace_deletes_nothing_for_an_hour() {
             site.start_daemons();
             sleep(MINUTE * 59).await;
             assert!(!site.world.get().store.leases[&key].is_deleted());
-            sleep(MINUTE * 120).await;
+            sleep(MINUTE * 25).await;
             // Its wipe may not get through, since each job now looks a year overdue.
             let is_kept = site.world.get().store.leases.get(&key).is_some_and(|lease| !lease.is_deleted());
             assert_eq!(is_kept, server_time, "{server_time} {reboots}");

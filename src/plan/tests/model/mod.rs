@@ -17,6 +17,7 @@
 //!   wipe waits for such a job, once its launch has reached AAP.
 //! - The usage log takes every line, and a record the time of its release. The simulation loses those writes too, and
 //!   has the usage's clock jump.
+//! - A new lease takes its host without reading the cordon afresh, which only adds ways to go wrong.
 //! - A host's fault is stored from outside: the host monitor has its own tests, and is in the simulation.
 //! - A lease that leaves a clean host does not wait for a reset in flight there. To the next lease, that is drift.
 //! - Time passes in steps that outlast every short timer, and only when the daemon has nothing in hand, though its

@@ -25,7 +25,7 @@ pub struct Usage {
     /// For each second so far, the fewest and the most hosts that it may count for.
     seconds: Vec<(i64, i64)>,
     log: BTreeSet<String>,
-    /// The time of a lease that was removed by force runs until a daemon notices.
+    /// The time of a lease that was removed by force, or before it had a finalizer, runs until a daemon notices.
     pub purged: [bool; 2],
 }
 

@@ -141,7 +141,9 @@ impl State {
         asked.abandoned |= user_action == UserAction::Ask(Request::Abandon);
         asked.obscured |= user_action == UserAction::LoseStatus;
         let named = host_index(&lease.spec.host_id);
-        if let Some(usage) = self.usage.as_mut().filter(|_| user_action == UserAction::Purge) {
+        let vanishes =
+            user_action == UserAction::Purge || user_action == UserAction::Delete && lease.meta.finalizers.is_empty();
+        if let Some(usage) = self.usage.as_mut().filter(|_| vanishes) {
             usage.change(|usage| usage.purged[index] = true);
         }
         if let Some(host) = named.filter(|_| user_action == UserAction::ToggleHost) {
