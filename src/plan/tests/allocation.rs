@@ -107,6 +107,27 @@ fn a_lease_that_is_paused_as_it_claims_keeps_its_room_under_the_quota() {
 }
 
 #[test]
+fn a_lease_whose_record_is_damaged_still_counts_towards_the_quota() {
+    for is_deleted in [false, true] {
+        let (mut fleet, quotas) = (fleet([]), vec![Quota { namespace: None, host_type: None, hosts: 1 }]);
+        let hosts = host_list([host("h1", &[]), host("h2", &[])]);
+        fleet.reconfigure(Arc::new(Policy { allocate: true, quotas, ..policy() }), Arc::new(hosts));
+        let (mut rig, next) = (Rig::new(json!({})), waiter("b", 2, json!({})));
+        rig.bmc = |_| None;
+        rig.run();
+        if is_deleted {
+            rig.delete();
+        }
+        let record = rig.records["h1"].clone();
+        fleet.put_record(record.clone());
+        [Arc::new(rig.lease), next.clone()].into_iter().for_each(|lease| fleet.put_lease(lease));
+        fleet.take_changed();
+        fleet.put_record(crate::lease::HostRecord { unreadable: true, version: Some(2), ..record });
+        assert_eq!(offers(&mut fleet, [&next]), [""], "{is_deleted}");
+    }
+}
+
+#[test]
 fn l31_no_match_and_no_free_host_both_wait() {
     allocating(json!({"rack": "r9"})).expect("Failed D NoFreeHost", &[]).shows(Type::Allocated, "False/NoFreeHost");
     allocating(json!({})).edit(json!({"hostType": "gpu"})).expect("Failed D NoFreeHost", &[]);

@@ -105,7 +105,9 @@ impl World {
         let (host, spec) = (&lease.spec.host_id, &lease.spec);
         let is_ours =
             |job: &Job| job.lease.meta.uid == lease.meta.uid && job.lease.spec.config_version == spec.config_version;
+        let is_adopted = lease.status.latest_job().is_some_and(|job| job.id.starts_with("adopted"));
         match spec.has_template() {
+            true if is_adopted => self.wishes[&lease.meta.uid].may_adopt && self.active_job(host).is_none(),
             true => self.latest_job(host).is_some_and(|job| job.did(PROVISION) && is_ours(job)),
             false => self.active_job(host).is_none() && self.data_on(host).is_none_or(|uid| uid == lease.meta.uid),
         }

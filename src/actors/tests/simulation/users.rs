@@ -88,6 +88,7 @@ impl World {
         }
         let wishes = self.wishes_of(lease);
         wishes.images += usize::from(request == Request::Reprovision);
+        wishes.may_adopt |= request == Request::Adopt;
         wishes.restarts += usize::from(request == Request::Restart);
         self.put_lease(lease.edited(&Edit::SetRequest(request)));
     }

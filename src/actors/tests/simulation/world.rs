@@ -41,6 +41,8 @@ pub enum Part {
 pub struct Wishes {
     pub images: usize,
     pub restarts: usize,
+    /// An operator has vouched for what is on its host.
+    pub may_adopt: bool,
     /// When it last stopped wanting to be off.
     pub off_until: Option<Instant>,
     pub paused_since: Option<Instant>,

@@ -95,9 +95,10 @@ impl FleetIndex {
                 Hold::Has(host) => Some(host),
                 Hold::Claimed(host) => Some(host).filter(|host| is_charged(host)),
                 Hold::Names(host) => {
-                    // Its claim may have landed unseen, and a paused lease cannot hand that back.
+                    // Its claim may have landed unseen, which a paused lease cannot hand back, or been damaged.
+                    let is_damaged = self.records.get(host).is_some_and(|record| record.unreadable);
                     let may_claim = lease.as_ref().is_some_and(|it| it.is_paused() || self.would_claim(it));
-                    Some(host).filter(|host| is_charged(host) && may_claim)
+                    Some(host).filter(|host| is_charged(host) && (may_claim || is_damaged))
                 }
                 Hold::Elsewhere(host_type) => {
                     self.allocator.quotas.charge(key, "", host_type);
@@ -187,8 +188,12 @@ impl FleetIndex {
         if let Some(held) = self.bound_host(lease).or_else(|| self.blanked_holding(lease)).filter(is_of_our_class) {
             return if self.is_other_shards(held) { Hold::Nothing } else { Hold::Has(held.to_owned()) };
         }
-        if lease.spec.host_class != *class || lease.is_deleted() || host.is_empty() || self.is_other_shards(host) {
+        if lease.spec.host_class != *class || host.is_empty() || self.is_other_shards(host) {
             return Hold::Nothing;
+        } else if lease.is_deleted() {
+            // A record that cannot be read may be its own, and it waits for that.
+            let may_hold = lease.has_finalizer() && self.claim(lease, host) == Claim::Unreadable;
+            return if may_hold { Hold::Has(host.clone()) } else { Hold::Nothing };
         }
         let is_managed = lease.has_finalizer() || Previous::of(lease).latest_job().is_some();
         match self.claim(lease, host) {
