@@ -89,6 +89,11 @@ impl Allocator {
         let Some(told) = self.notices.told.get_mut(key).filter(|told| told.as_deref() != wait.as_ref()) else {
             return false;
         };
+        // In a burst, other shards take many of the leases that we have made offers to, and those hosts come free again.
+        let is_too_soon = self.shard.is_some() && self.offers.len() > MAX_RETOLD;
+        if is_too_soon && told.is_none() && matches!(wait, Some(Wait::NoHost(_))) {
+            return false;
+        }
         *told = wait.map(Arc::new);
         self.changed_leases.insert(key.clone());
         true

@@ -239,3 +239,12 @@ fn a_host_that_two_shards_list_goes_to_one_lease() {
         assert_eq!(shards.outcomes(""), ["NoFreeHost", "a"], "seed {seed}");
     }
 }
+
+#[test]
+fn in_a_burst_no_lease_is_told_of_a_shortage_while_many_offers_are_open() {
+    let mut shards = Shards::new(0, [&["compute"; 20], &[]], &[]);
+    (10..32).for_each(|n| shards.with(0, |site| _ = site.add(&format!("l{n}"), json!({}))));
+    let wait = |site: &Site| site.fleet.binding(&site.leases[&key("l31")]).wait;
+    assert_eq!(wait(shards.sites[0].review()), None);
+    assert!(wait(shards.rest(0)).is_some());
+}
