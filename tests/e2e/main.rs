@@ -5,6 +5,7 @@ pub mod support;
 
 mod aap_setup;
 mod admission;
+mod agent;
 mod allocation;
 mod check;
 mod crashes;

@@ -168,27 +168,3 @@ async fn the_playbooks_module_copes_with_demanding_firmware() {
     command.arg("-B").arg(tools::repository("tests/e2e/virtual_media.py"));
     Output::of(command).await.success();
 }
-
-/// Runs a module of `tests/lab`.
-async fn lab(module: &str) {
-    let mut command = tokio::process::Command::new(tools::python());
-    command.args(["-B", "-m", "unittest", module]).env("PYTHONPATH", tools::repository("tests"));
-    // Each wait has its own bound, and the first run also builds the ramdisk.
-    let output = command.env("LAB_BINARY", env!("CARGO_BIN_EXE_hostleased")).output().await.unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-}
-
-#[tokio::test]
-async fn the_playbooks_modules_check_requests_hosts_and_uploads() {
-    lab("lab.test_modules").await;
-}
-
-#[tokio::test]
-async fn the_agents_parts_work_in_a_guest() {
-    lab("lab.test_agent").await;
-}
-
-#[tokio::test]
-async fn three_wrong_machines_keep_their_data_and_the_right_one_is_wiped() {
-    lab("lab.test_wipe").await;
-}
