@@ -150,6 +150,14 @@ impl Daemon {
         page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok()).unwrap_or_default()
     }
 
+    pub async fn all_ready(&self, leases: usize) {
+        until("every lease to be Ready", async || {
+            sleep(Duration::from_secs(2)).await;
+            self.metric(r#"hostleased_leases{phase="Ready"}"#).await == leases as f64
+        })
+        .await;
+    }
+
     /// Waits until it has written every Event and has no other write queued.
     pub async fn drained(&self) {
         until("the daemon's queues to empty", async || {

@@ -4,6 +4,7 @@
 
 mod aap;
 mod api;
+mod burst;
 mod chart;
 mod churn;
 mod floor;
@@ -34,6 +35,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
     Rollout,
+    /// A rollout of --rest-hosts on the embedded store, for its peak memory
+    Burst,
     /// A Ready fleet in each of --modes
     Rest,
     /// Launches in flight, and rows served for running jobs
@@ -52,7 +55,7 @@ enum Part {
 #[derive(Parser)]
 struct Args {
     /// What to measure
-    #[arg(value_enum, default_values = ["rollout", "rest", "aap", "shards", "hung", "churn", "inventory", "usage", "ironic"])]
+    #[arg(value_enum, default_values = ["rollout", "burst", "rest", "aap", "shards", "hung", "churn", "inventory", "usage", "ironic"])]
     parts: Vec<Part>,
     /// The fleet sizes of the rollout
     #[arg(long, value_delimiter = ',', default_value = "100,1000,10000")]
@@ -60,7 +63,7 @@ struct Args {
     /// How often `compare`, and a rollout of up to 1,000 hosts, are run for their median and range
     #[arg(long, default_value = "3", value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
-    /// The fleet size of `rest`
+    /// The fleet size of `rest` and `burst`
     #[arg(long, default_value = "10000")]
     rest_hosts: usize,
     /// The settings that `rest` tries
@@ -90,7 +93,7 @@ struct Args {
     /// The fleet size of `compare`
     #[arg(long, default_value = "1000")]
     compare_hosts: usize,
-    /// A daemon to measure beside ours in `rollout`, `rest`, `aap`, `churn` and `compare`, such as an earlier release
+    /// A daemon to measure beside ours in `rollout`, `burst`, `rest`, `aap`, `churn` and `compare`, such as an earlier release
     #[arg(long, required_if_eq("parts", "compare"))]
     other: Option<PathBuf>,
     /// The daemon
@@ -123,6 +126,12 @@ async fn main() {
         let mut table = report::Table::default();
         match part {
             Part::Rollout => table = rollout::measure_sizes(&contenders, &args.hosts, runs, &mut bars).await,
+            Part::Burst => {
+                for Contender { name, binary, .. } in &contenders {
+                    let hosts = args.rest_hosts;
+                    table.add(format!("{name}, {hosts} hosts"), burst::measure(binary, hosts).await);
+                }
+            }
             Part::Rest => {
                 table = rest::measure(&contenders, args.rest_hosts, &args.modes, args.interval, !args.no_tickets).await;
             }

@@ -32,7 +32,7 @@ pub async fn measure(contenders: &[Contender], hosts: usize, modes: &[Mode], slo
     // The older binary goes first, since the newer can read what it stores.
     lab.apply_leases(&contenders[0].binary).await;
     let daemon = lab.daemon_with(&contenders[0].binary, &json!({"bmc": {"events": false}}));
-    all_ready(&daemon, hosts).await;
+    daemon.all_ready(hosts).await;
     daemon.stop().await;
 
     let mut table = Table::default();
@@ -57,21 +57,13 @@ pub async fn measure(contenders: &[Contender], hosts: usize, modes: &[Mode], slo
             sleep(POLL_TIME).await;
             let mut figures = at_rest(&lab, &daemon, time).await;
             figures.push(drift(&lab, hosts).await);
-            all_ready(&daemon, hosts).await;
+            daemon.all_ready(hosts).await;
             figures.push(("Peak memory, MiB", format!("{:.0}", usage::peak_mebibytes(daemon.pid()))));
             daemon.stop().await;
             table.add(format!("{name}, {hosts} hosts, {heading}"), figures);
         }
     }
     table
-}
-
-async fn all_ready(daemon: &Daemon, hosts: usize) {
-    until("every lease to be Ready", async || {
-        sleep(Duration::from_secs(2)).await;
-        daemon.metric(r#"hostleased_leases{phase="Ready"}"#).await == hosts as f64
-    })
-    .await;
 }
 
 async fn at_rest(lab: &Lab, daemon: &Daemon, time: Duration) -> Figures {

@@ -64,6 +64,7 @@ pub async fn supervise<A: Actor<Context = Context<A>>>(
         let delay = services.backoff(panics);
         services.metrics.actor_panicked();
         tracing::error!(actor = %name, ?delay, "an actor panicked, and will be rebuilt");
-        sleep(delay).await;
+        // Boxed, so that each actor need not carry room for it.
+        Box::pin(sleep(delay)).await;
     }
 }

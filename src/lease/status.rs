@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use compact_str::CompactString;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -78,21 +79,23 @@ impl From<bool> for Truth {
 }
 
 /// Times stay text, so that another controller's condition is written back exactly as it was.
+///
+/// A fleet has a great many conditions, so their short texts are kept inline.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
     #[serde(rename = "type")]
-    pub name: String,
+    pub name: CompactString,
     pub status: Truth,
     #[serde(default)]
-    pub reason: String,
+    pub reason: CompactString,
     #[serde(default)]
     pub message: String,
     #[serde(default)]
-    pub last_transition_time: String,
+    pub last_transition_time: CompactString,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// Not a `Map`, which is three times the size when empty. A fleet has a great many conditions.
+    /// Not a `Map`, which is three times the size when empty.
     #[serde(flatten)]
     pub foreign: BTreeMap<String, Value>,
 }

@@ -120,7 +120,7 @@ pub struct Attempt<T = ()> {
     pub id: u64,
     /// `None` while it is in flight.
     pub outcome: Option<Delivery<T>>,
-    pub failures: Option<FailureStreak>,
+    pub failures: Option<Box<FailureStreak>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -139,6 +139,7 @@ pub struct SearchResult {
     pub jobs: Vec<JobReport>,
 }
 
+/// What a lease at rest seldom has is boxed, since a fleet has thousands of these.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Observations {
     pub first_read_at: Option<Timestamp>,
@@ -161,11 +162,11 @@ pub struct Observations {
     pub aap_failures: Option<Box<FailureStreak>>,
     /// The latest send that certainly never left, though its record may be in the store.
     pub withheld: Option<u64>,
-    pub launch: Option<Attempt<Launched>>,
+    pub launch: Option<Box<Attempt<Launched>>>,
     /// When AAP accepted each launch of the last hour, in case the status loses count.
     pub launches: Vec<(JobType, Timestamp)>,
-    pub cancel: Option<Attempt>,
-    pub reset: Option<Attempt>,
+    pub cancel: Option<Box<Attempt>>,
+    pub reset: Option<Box<Attempt>>,
     pub write_failures: Option<Box<FailureStreak>>,
     /// Apart from the others, since a site may withhold that right for good.
     pub delete_failures: Option<Box<FailureStreak>>,
@@ -200,12 +201,12 @@ impl Backoff<'_> {
         *slot = Some(Check { key, at: self.now, result: result.map_err(|fault| self.after(earlier, fault)) });
     }
 
-    fn delivered<T>(&self, slot: &mut Option<Attempt<T>>, outcome: Delivery<T>) {
+    fn delivered<T>(&self, slot: &mut Option<Box<Attempt<T>>>, outcome: Delivery<T>) {
         let Some(attempt) = slot else { return };
         attempt.failures = match &outcome {
             Delivery::Accepted(_) => None,
             Delivery::Refused(fault) | Delivery::Unknown(fault) => {
-                Some(self.after(attempt.failures.take(), fault.clone()))
+                Some(self.after(attempt.failures.take().map(|it| *it), fault.clone()).into())
             }
             Delivery::Unsent => attempt.failures.take(),
         };
@@ -213,8 +214,8 @@ impl Backoff<'_> {
     }
 }
 
-fn begin<T>(slot: &mut Option<Attempt<T>>, id: u64) {
-    *slot = Some(Attempt { id, outcome: None, failures: slot.take().and_then(|attempt| attempt.failures) });
+fn begin<T>(slot: &mut Option<Box<Attempt<T>>>, id: u64) {
+    *slot = Some(Attempt { id, outcome: None, failures: slot.take().and_then(|attempt| attempt.failures) }.into());
 }
 
 impl Observations {
@@ -329,9 +330,9 @@ impl Observations {
         self.bmc_event |= self.bmc.as_ref().is_none_or(|check| check.result.is_err());
         let streaks = [
             self.template.as_mut().and_then(|check| check.result.as_mut().err()),
-            self.launch.as_mut().and_then(|attempt| attempt.failures.as_mut()),
-            self.cancel.as_mut().and_then(|attempt| attempt.failures.as_mut()),
-            self.reset.as_mut().and_then(|attempt| attempt.failures.as_mut()),
+            self.launch.as_mut().and_then(|attempt| attempt.failures.as_deref_mut()),
+            self.cancel.as_mut().and_then(|attempt| attempt.failures.as_deref_mut()),
+            self.reset.as_mut().and_then(|attempt| attempt.failures.as_deref_mut()),
             self.write_failures.as_deref_mut(),
             self.delete_failures.as_deref_mut(),
         ];

@@ -34,7 +34,7 @@ const LOGOUT_TIME_PER_BMC: Duration = Duration::from_millis(3);
 const MAX_LOGOUT_TIME: Duration = Duration::from_secs(20);
 
 pub struct Client {
-    resources: Arc<Resources>,
+    pub(super) resources: Arc<Resources>,
     /// By origin, from first use.
     bmcs: Mutex<HashMap<Arc<str>, Arc<Bmc>>>,
 }

@@ -24,6 +24,7 @@ use super::{
     reply::Reply,
     resources::Resources,
     schema::EventService,
+    sockets::holding_at_first,
     sse::Scanner,
     state::{Bmc, BmcState, Listener},
     transport::{Credential, HttpRequest},
@@ -118,7 +119,10 @@ async fn relay_events(endpoint: &Endpoint, events: &watch::Sender<()>) -> Result
     // These steps are boxed, so that thousands of listeners do not carry room for them while they wait.
     let path = Box::pin(endpoint.exchange(CallKind::Read, |exchange| stream_path(exchange).boxed())).await??;
     let _place = endpoint.resources.sockets.streams.take().await;
-    let (mut connection, mut framing) = Box::pin(open_stream(endpoint, path)).await?;
+    // After a fault in the network, every stream comes back at once.
+    let starting = endpoint.resources.sockets.starting.take().await;
+    let (mut connection, mut framing) =
+        Box::pin(holding_at_first(starting, Box::pin(open_stream(endpoint, path)))).await?;
     let _open = OpenStream::new(&endpoint.bmc, events);
     let (mut scanner, mut is_open) = (Scanner::default(), true);
     while is_open && !framing.has_ended() && scanner.event_size <= MAX_REPLY_BYTES {
@@ -158,8 +162,7 @@ impl Drop for OpenStream<'_> {
 
 async fn open_stream(endpoint: &Endpoint, path: String) -> Result<(Connection, Framing), Interruption> {
     let mut transport = endpoint.transport();
-    let credential =
-        endpoint.exchange(CallKind::Read, |exchange| async { safe_credential(exchange) }.boxed()).await??;
+    let credential = safe_credential(&*endpoint.bmc.state.lock().await, &endpoint.access, &endpoint.resources)?;
     let (_, response) = transport.open(&HttpRequest::events(&path), &credential).await.map_err(Fault::from)?;
     if !response.head.status.is_success() {
         let mut state = endpoint.bmc.state.lock().await;
@@ -187,18 +190,16 @@ fn turned_down(state: &mut BmcState, access: &BmcAccess, credential: &Credential
 }
 
 /// A credential that cannot cost a rejected login, short of a password change in the last few seconds.
-fn safe_credential(exchange: &Exchange) -> Result<Credential, Interruption> {
-    let access = &exchange.transport.access;
+fn safe_credential(state: &BmcState, access: &BmcAccess, resources: &Resources) -> Result<Credential, Interruption> {
     if access.username.is_none() || access.password.is_none() {
         return Ok(Credential::None);
     }
-    let account =
-        exchange.state.accounts.iter().find(|account| account.is_used_by(access)).ok_or(Interruption::NeedsRead)?;
+    let account = state.accounts.iter().find(|account| account.is_used_by(access)).ok_or(Interruption::NeedsRead)?;
     let uses_basic = access.auth == Auth::Basic || (access.auth == Auth::Auto && account.fallback != Fallback::Off);
     match account.token(access.auth) {
         Some(token) => Ok(token),
         None if !uses_basic => Err(Interruption::NeedsRead),
-        None if account.basic_fails_for_events || account.budget.was_rejected_lately(&exchange.resources.retry()) => {
+        None if account.basic_fails_for_events || account.budget.was_rejected_lately(&resources.retry()) => {
             Err(Interruption::Refused)
         }
         None if account.budget.was_just_accepted() => Ok(account.basic()),
@@ -228,7 +229,7 @@ async fn stream_path(exchange: &mut Exchange) -> Result<String, Interruption> {
 }
 
 async fn get_safely(exchange: &mut Exchange, path: &str) -> Result<Reply, Interruption> {
-    let credential = safe_credential(exchange)?;
+    let credential = safe_credential(&exchange.state, &exchange.transport.access, &exchange.resources)?;
     let reply = exchange.transport.send(&HttpRequest::get(path), &credential).await.map_err(Fault::from)?;
     if reply.status.is_success() {
         return Ok(reply);

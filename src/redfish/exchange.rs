@@ -1,7 +1,6 @@
 //! One call at a time talks to a BMC, and a call that has begun runs to its end.
 
 use std::{
-    pin::pin,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -18,7 +17,7 @@ use super::{
     reply::Reply,
     resources::Resources,
     schema::ServiceRoot,
-    sockets::START_TIME,
+    sockets::holding_at_first,
     state::{BUSY_TIME, Bmc, BmcState, REST_TIME},
     transport::{Credential, HttpRequest, Transport},
 };
@@ -27,9 +26,6 @@ use crate::{bmc::Patience, config::BmcAccess, fault::Fault};
 pub const ROOT: &str = "/redfish/v1/";
 /// An exchange, and the wait for one, may each last this many request timeouts. A first read takes about six requests.
 const TIMEOUTS_PER_EXCHANGE: u32 = 10;
-/// Each step of `START_TIME` lasts a round of the scheduler or more. So when it is we who are slow, not the BMCs, that
-/// time stretches, and calls do not pile up.
-const START_STEPS: u32 = 20;
 /// A BMC that is read more seldom than this, as a free host is, is not worth the memory of a TLS session.
 const SELDOM: Duration = Duration::from_mins(2);
 /// For this long after a BMC or a firewall has dropped a kept connection, each poll makes its own.
@@ -86,8 +82,10 @@ impl Endpoint {
                 CallKind::Read | CallKind::Walk => Some(bmc.read_queue.clone().lock_owned().await),
                 CallKind::Logout | CallKind::Reset => None,
             };
-            let (starting, silent) = if kind == CallKind::Reset || bmc.has_idle_connection() {
+            let (starting, silent) = if kind == CallKind::Reset {
                 (None, None)
+            } else if bmc.has_idle_connection() {
+                (Some(sockets.reusing.take().await), None)
             } else if bmc.is_silent.load(Ordering::Relaxed) {
                 (None, Some(sockets.silent.take().await))
             } else {
@@ -123,17 +121,6 @@ impl Endpoint {
             Err(_) => std::future::pending().await,
         }
     }
-}
-
-async fn holding_at_first<T>(slot: impl Send, work: impl Future<Output = T>) -> T {
-    let mut work = pin!(work);
-    for _ in 0..START_STEPS {
-        if let Ok(outcome) = timeout(START_TIME / START_STEPS, &mut work).await {
-            return outcome;
-        }
-    }
-    drop(slot);
-    work.await
 }
 
 impl Exchange {

@@ -1,9 +1,12 @@
 //! The fleet's budget of connections, so that neither descriptors nor memory run out.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use rustix::process::{Resource, getrlimit};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
 
 /// Descriptors left to Kubernetes, AAP, the store, the dashboard and sockets that are still closing.
 const RESERVED: usize = 512;
@@ -12,14 +15,17 @@ const MAX_STREAMS: usize = 16_384;
 /// Streams leave this many sockets to calls, or three quarters of them if that is fewer.
 const FOR_CALLS: usize = 8192;
 const MAX_IDLE: usize = 256;
-/// These take as much memory as a stream.
-const MAX_RESTING: usize = 4096;
+/// These take as much memory as a stream, and a poll on one takes a quarter of the CPU.
+const MAX_RESTING: usize = 5120;
 const MAX_SILENT: usize = 2048;
 /// Even if every BMC is slow, this many calls start each second.
 const MAX_STARTING: usize = 512;
 
 /// How long a call counts as starting. Past it, a slow BMC no longer keeps another waiting.
-pub const START_TIME: Duration = Duration::from_secs(1);
+const START_TIME: Duration = Duration::from_secs(1);
+/// Each step of `START_TIME` lasts a round of the scheduler or more. So when it is we who are slow, not the BMCs, that
+/// time stretches, and calls do not pile up.
+const START_STEPS: u32 = 20;
 
 pub struct Sockets {
     /// Every connection.
@@ -34,6 +40,8 @@ pub struct Sockets {
     pub silent: Pool,
     /// Other calls that have to connect, so that a burst of them does not hold thousands of buffers at once.
     pub starting: Pool,
+    /// The same for calls on a kept connection. A host that is being worked on thus overtakes a fleet's first reads.
+    pub reusing: Pool,
 }
 
 impl Sockets {
@@ -50,12 +58,25 @@ impl Sockets {
             resting: Pool::new(MAX_RESTING),
             silent: Pool::new(MAX_SILENT.min(max_open.div_ceil(4))),
             starting: Pool::new(MAX_STARTING),
+            reusing: Pool::new(MAX_STARTING),
         }
     }
 
     pub fn try_rest(&self) -> Option<PoolSlot> {
         self.resting.try_take().filter(|_| self.open.0.available_permits() > MAX_SILENT + MAX_STARTING)
     }
+}
+
+/// Holds `slot` until the work is done, or no longer counts as starting.
+pub async fn holding_at_first<T>(slot: impl Send, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    for _ in 0..START_STEPS {
+        if let Ok(outcome) = timeout(START_TIME / START_STEPS, &mut work).await {
+            return outcome;
+        }
+    }
+    drop(slot);
+    work.await
 }
 
 pub struct Pool(Arc<Semaphore>);

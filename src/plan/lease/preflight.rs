@@ -63,7 +63,7 @@ pub fn check_template(cx: &Input, findings: &mut Findings, schedule: &mut Schedu
     let launching =
         seen.admission.is_some_and(|(request, answer)| (request.work, answer) == (Work::Launch, Admission::Granted));
     let refused = seen.launch.as_ref().filter(|attempt| matches!(attempt.outcome, Some(Delivery::Refused(_))));
-    let refusal = refused.and_then(|attempt| attempt.failures.as_ref()).filter(|refusal| cx.now < refusal.again_at);
+    let refusal = refused.and_then(|attempt| attempt.failures.as_deref()).filter(|refusal| cx.now < refusal.again_at);
     let failures = match seen.template.as_ref().filter(|check| check.key == key) {
         Some(Check { result: Err(failures), .. }) => Some(failures),
         Some(_) if refusal.is_some() => refusal,

@@ -71,11 +71,12 @@ impl StatusWriter<'_> {
         let (status, stored) = (status.into(), self.cx.previous().whole().condition(name));
         let unchanged = stored.filter(|stored| stored.status == status && !stored.last_transition_time.is_empty());
         let condition = Condition {
-            name: name.to_string(),
+            name: <&str>::from(name).into(),
             status,
-            reason: reason.to_owned(),
+            reason: reason.into(),
             message: message.to_owned(),
-            last_transition_time: unchanged.map_or_else(|| self.cx.timestamp(), |c| c.last_transition_time.clone()),
+            last_transition_time: unchanged
+                .map_or_else(|| self.cx.timestamp().into(), |c| c.last_transition_time.clone()),
             observed_generation: Some(self.cx.lease.meta.generation),
             foreign: stored.map(|stored| stored.foreign.clone()).unwrap_or_default(),
         };

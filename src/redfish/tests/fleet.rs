@@ -1,7 +1,10 @@
 use futures::future::join_all;
 
 use super::{
-    super::{sockets::Sockets, state::BUSY_TIME},
+    super::{
+        sockets::{Pool, Sockets},
+        state::BUSY_TIME,
+    },
     *,
 };
 
@@ -47,6 +50,32 @@ async fn a_host_that_is_worked_on_connects_only_to_start_log_in_listen_and_reset
     rig.reset(ResetKind::On).await;
     read_all(&rig.client, &vec![rig.host.clone(); 5]).await;
     assert_eq!(rig.bmc.counts().connections, 4);
+}
+
+#[tokio::test]
+async fn calls_on_kept_connections_and_new_streams_wait_their_turn_and_resets_do_not() {
+    let rig = Rig::new().await;
+    rig.power().await;
+    let sockets = &rig.client.resources.sockets;
+    let all_of = |pool: &Pool| Vec::from_iter(std::iter::from_fn(|| pool.try_take()));
+    let starting = all_of(&sockets.starting);
+    let _cues = rig.client.power_events(&rig.host);
+    // These wait for the listener's look at the event service.
+    read_all(&rig.client, &vec![rig.host.clone(); 3]).await;
+
+    let reusing = all_of(&sockets.reusing);
+    let mut reading = Box::pin(rig.power());
+    tokio::select! {
+        biased;
+        _ = &mut reading => unreachable!("it has no turn"),
+        delivery = rig.reset(ResetKind::On) => assert_eq!(delivery, crate::fault::Delivery::Accepted(())),
+    }
+    drop(reusing);
+    reading.await;
+
+    assert_eq!(rig.bmc.counts().open_streams, 0);
+    drop(starting);
+    until("the stream", || rig.bmc.counts().open_streams == 1).await;
 }
 
 #[tokio::test]

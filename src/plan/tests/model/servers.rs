@@ -308,9 +308,9 @@ fn age_observations(Driver { seen, .. }: &mut Driver) {
         seen.bmc.as_mut().and_then(|check| check.result.as_mut().err()),
         seen.template.as_mut().and_then(|check| check.result.as_mut().err()),
         seen.aap_failures.as_deref_mut(),
-        seen.launch.as_mut().and_then(|attempt| attempt.failures.as_mut()),
-        seen.cancel.as_mut().and_then(|attempt| attempt.failures.as_mut()),
-        seen.reset.as_mut().and_then(|attempt| attempt.failures.as_mut()),
+        seen.launch.as_mut().and_then(|attempt| attempt.failures.as_deref_mut()),
+        seen.cancel.as_mut().and_then(|attempt| attempt.failures.as_deref_mut()),
+        seen.reset.as_mut().and_then(|attempt| attempt.failures.as_deref_mut()),
     ];
     age(streaks.into_iter().flatten().flat_map(|failures| [&mut failures.since, &mut failures.again_at]));
     age(seen.bmc.iter_mut().map(|check| &mut check.at).chain(seen.template.iter_mut().map(|check| &mut check.at)));
