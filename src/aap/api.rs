@@ -11,7 +11,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::{
-    approvals::Approvals,
+    holdups::Holdups,
     known::KnownJobs,
     reply::{Reply, unreadable},
     shared::SharedAnswer,
@@ -28,7 +28,7 @@ pub struct Api {
     pub transport: Transport,
     /// A list of jobs has come without their variables.
     pub lean_lists: AtomicBool,
-    pub approvals: Approvals,
+    pub holdups: Holdups,
     pub known: KnownJobs,
     /// The configured URL, without credentials, query or fragment.
     url: Url,
@@ -83,7 +83,7 @@ impl Api {
         Ok(Self {
             transport: Transport::new(access)?,
             lean_lists: false.into(),
-            approvals: Approvals::default(),
+            holdups: Holdups::default(),
             known: KnownJobs::default(),
             url,
             root: SharedAnswer::new(Duration::MAX),

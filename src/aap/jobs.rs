@@ -113,6 +113,7 @@ impl JobRow {
             finished: self.finished(),
             link: root.job_link(self.id, self.is_workflow()),
             explanation: sanitize(&api.transport.redact(&self.explanation())),
+            queued_step: None,
             token,
             receipts: Vec::new(),
         }

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::job::JobReport;
+use crate::job::{JobProgress, JobReport};
 
 /// A job that nobody has asked about for this long is forgotten.
 const MEMORY: Duration = Duration::from_mins(10);
@@ -27,6 +27,13 @@ pub struct KnownJob {
 impl KnownJobs {
     pub fn remember(&self, job: KnownJob) {
         self.0.lock().insert(job.report.id, (job, Instant::now()));
+    }
+
+    /// The job's report, if the last list showed it as a running workflow.
+    pub fn running_workflow(&self, id: u64) -> Option<JobReport> {
+        let all = self.0.lock();
+        let (job, _) = all.get(&id)?;
+        (job.is_workflow && job.report.progress == JobProgress::Running).then(|| job.report.clone())
     }
 
     /// Groups `ids` by their last status. Those that are not known come under `None`.

@@ -2,10 +2,10 @@
 
 mod actions;
 mod api;
-mod approvals;
 mod capacity;
 mod explanation;
 mod failure;
+mod holdups;
 mod jobs;
 mod known;
 mod polling;

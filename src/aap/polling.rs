@@ -28,7 +28,7 @@ pub async fn list(api: &Api, ids: &[u64]) -> Result<Answers, Fault> {
     if ids.is_empty() {
         return Ok(Answers::new());
     }
-    api.approvals.forget_stale();
+    api.holdups.forget_stale();
     let root = &*api.root().await?;
     let ids = BTreeSet::from_iter(ids.iter().copied());
     let (groups, mut batches) = (api.known.by_status(ids.iter().copied()), Vec::new());
@@ -111,7 +111,7 @@ fn active_report(api: &Api, job: KnownJob) -> Option<JobReport> {
     let (report, is_workflow) = (job.report.clone(), job.is_workflow);
     api.known.remember(job);
     if is_workflow && report.progress == JobProgress::Running {
-        return Some(JobReport { explanation: api.approvals.recall(report.id)?, ..report });
+        return Some(api.holdups.recall(report.id)?.add_to(report));
     }
     Some(report)
 }
@@ -122,7 +122,7 @@ fn listed_report(api: &Api, root: &Root, row: &JobRow) -> Option<JobReport> {
     if report.progress.is_active() {
         return active_report(api, KnownJob { status: row.status.clone(), is_workflow: row.is_workflow(), report });
     }
-    api.approvals.forget(row.id);
+    api.holdups.forget(row.id);
     match report.progress {
         JobProgress::Succeeded if row.is_launchable() => {
             proof::listed_receipt(api, row).map(|receipt| JobReport { receipts: vec![receipt], ..report })
@@ -134,6 +134,9 @@ fn listed_report(api: &Api, root: &Root, row: &JobRow) -> Option<JobReport> {
 
 /// Only to follow a list that worked: a wrong path gives the same 404 as a deleted job.
 pub async fn examine(api: &Api, id: u64) -> Answer {
+    if let Some(report) = api.known.running_workflow(id) {
+        return Ok(with_holdup(api, report).await);
+    }
     let reply = match jobs::look_up(api, id).await? {
         Lookup::Found(reply) => reply,
         Lookup::Hidden => return Ok(Some(out_of_sight(id, JobProgress::Hidden))),
@@ -142,10 +145,7 @@ pub async fn examine(api: &Api, id: u64) -> Answer {
     let row: JobRow = reply.json()?;
     let report = row.report(api, &*api.root().await?, row.launch_token()?);
     if row.is_workflow() && report.progress == JobProgress::Running {
-        // The job is known to be running, so a failure here is no trouble of its lease's.
-        let Ok(explanation) = workflow::awaited_approval(api, id).await else { return Ok(None) };
-        api.approvals.remember(id, &explanation);
-        return Ok(Some(JobReport { explanation, ..report }));
+        return Ok(with_holdup(api, report).await);
     }
     if report.progress != JobProgress::Succeeded {
         return Ok(Some(report));
@@ -158,13 +158,20 @@ pub async fn examine(api: &Api, id: u64) -> Answer {
     })
 }
 
+/// The workflow is known to be running, so a failure here is no trouble of its lease's.
+async fn with_holdup(api: &Api, report: JobReport) -> Option<JobReport> {
+    let holdup = workflow::holdup(api, report.id).await.ok()?;
+    api.holdups.remember(report.id, &holdup);
+    Some(holdup.add_to(report))
+}
+
 fn failed(report: JobReport, explanation: String) -> JobReport {
     JobReport { progress: JobProgress::Failed, explanation, ..report }
 }
 
 fn out_of_sight(id: u64, progress: JobProgress) -> JobReport {
-    let (started, finished, link, explanation, token, receipts) = Default::default();
-    JobReport { id, progress, started, finished, link, explanation, token, receipts }
+    let (started, finished, link, explanation, queued_step, token, receipts) = Default::default();
+    JobReport { id, progress, started, finished, link, explanation, queued_step, token, receipts }
 }
 
 pub async fn poll(api: &Api, ids: &[u64]) -> Result<Vec<JobReport>, Fault> {

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use super::{api::Api, reply::Page};
 use crate::{
     fault::{Fault, Reason},
+    job::JobReport,
     text::sanitize,
 };
 
@@ -79,23 +80,40 @@ pub async fn nodes(api: &Api, path: &str) -> Result<Option<Vec<Node>>, Fault> {
     Err(too_large())
 }
 
-/// Says which approval a running workflow, or one nested in it, waits for. Empty if none.
-pub async fn awaited_approval(api: &Api, id: u64) -> Result<String, Fault> {
-    let mut running = vec![id];
+/// What a running workflow waits for, which only its nodes show.
+#[derive(Clone, Default)]
+pub struct Holdup {
+    /// Names the approval. Empty if there is none.
+    explanation: String,
+    queued_step: Option<u64>,
+}
+
+impl Holdup {
+    pub fn add_to(self, report: JobReport) -> JobReport {
+        JobReport { explanation: self.explanation, queued_step: self.queued_step, ..report }
+    }
+}
+
+/// Looks at the workflow, and at those nested in it.
+pub async fn holdup(api: &Api, id: u64) -> Result<Holdup, Fault> {
+    let (mut running, mut queued_step, mut is_working) = (vec![id], None, false);
     for _ in 0..MAX_NESTED_READS {
         let Some(id) = running.pop() else { break };
         let nodes = nodes(api, &format!("workflow_jobs/{id}/")).await?;
         for step in nodes.into_iter().flatten().filter_map(|node| node.summary_fields.job) {
             match (step.kind.as_str(), step.status.as_str()) {
                 ("workflow_approval", "pending") => {
-                    return Ok(sanitize(&format!("{} is waiting for approval in AAP.", step.title())));
+                    let explanation = sanitize(&format!("{} is waiting for approval in AAP.", step.title()));
+                    return Ok(Holdup { explanation, queued_step: None });
                 }
                 ("workflow_job", "running") => running.push(step.id),
+                (_, "running") => is_working = true,
+                (_, "new" | "pending" | "waiting") => queued_step = queued_step.or(Some(step.id)),
                 _ => {}
             }
         }
     }
-    Ok(String::new())
+    Ok(Holdup { explanation: String::new(), queued_step: queued_step.filter(|_| !is_working) })
 }
 
 pub fn too_large() -> Fault {

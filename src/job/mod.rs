@@ -27,6 +27,8 @@ pub struct JobReport {
     pub link: String,
     /// Why it is still pending, or why it failed. Already quoted; may be empty.
     pub explanation: String,
+    /// The step that a running workflow waits for AAP to start, while no other runs.
+    pub queued_step: Option<u64>,
     /// The launch token among its variables. `None` if it has none, or is purged or hidden.
     pub token: Option<String>,
     /// What a job that succeeded says that it did, still to be judged. Each step of a workflow may give one.

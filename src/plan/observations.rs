@@ -128,6 +128,8 @@ pub struct SeenJob {
     pub report: JobReport,
     pub at: Timestamp,
     pub last_listed: Option<Timestamp>,
+    /// When the workflow was first seen to wait for its `queued_step`.
+    pub step_queued_at: Option<Timestamp>,
     /// It came before the lease was given its turn to launch.
     pub outdated: bool,
 }
@@ -250,7 +252,10 @@ impl Observations {
             }
             Observation::Job { report, last_listed } => {
                 self.aap_failures = None;
-                self.job = Some(SeenJob { report, at: now, last_listed, outdated: false }.into());
+                let earlier = self.job.take().filter(|seen| seen.report.queued_step == report.queued_step);
+                let step_queued_at =
+                    report.queued_step.map(|_| earlier.and_then(|it| it.step_queued_at).unwrap_or(now));
+                self.job = Some(SeenJob { report, at: now, last_listed, step_queued_at, outdated: false }.into());
             }
             Observation::Searched { token, begun, jobs } => {
                 self.aap_failures = None;

@@ -172,4 +172,27 @@ async fn a_workflow_that_waits_for_approval_says_so_at_little_cost() {
     rig.client.poll(&many).await.unwrap();
     skip(Duration::from_secs(4)).await;
     assert_eq!(rig.reads(rig.client.poll(&many)).await.1, 1);
+    // All are due at once now. A few are looked at, with one read each.
+    skip(Duration::from_mins(4)).await;
+    assert!((11..=15).contains(&rig.reads(rig.client.poll(&many)).await.1));
+}
+
+#[tokio::test]
+async fn a_workflow_is_queued_while_a_step_is_pending_and_none_runs() {
+    let rig = Rig::of_kind(TemplateKind::Workflow).await;
+    let id = rig.launch("h1").await;
+    rig.aap.start_job(id);
+    rig.client.poll(&[id]).await.unwrap();
+    for (statuses, expected) in [
+        (["successful", "pending"], Some(51)),
+        (["running", "pending"], None),
+        (["waiting", "pending"], Some(50)),
+        (["successful", "successful"], None),
+    ] {
+        let node = |(id, status)| json!({"summary_fields": {"job": {"id": id, "name": "Image", "type": "job", "status": status}}});
+        let nodes = json!(Vec::from_iter((50..).zip(statuses).map(node)));
+        rig.aap.intercept(move |_, target| target.contains("/workflow_nodes").then(|| page_of(nodes.clone())));
+        skip(Duration::from_secs(4)).await;
+        assert_eq!(rig.client.poll(&[id]).await.unwrap()[0].queued_step, expected, "{statuses:?}");
+    }
 }

@@ -180,21 +180,27 @@ pub fn await_end(cx: &Input, jobs: &mut Jobs, abandoned: bool, schedule: &mut Sc
         Some(cause) => cancel(cx, &mut jobs.memory, id, cause, schedule)?,
         None => None,
     };
-    let queued = seen.map_or(cx.previous().reason() == Some(Reason::AapBacklog), |seen| {
-        seen.report.progress == JobProgress::Pending
-    });
-    let state =
-        backlog(cx, &job, schedule).filter(|_| queued && cause.is_none()).unwrap_or_else(|| active_state(cx, jobs));
+    let state = cause.is_none().then(|| backlog(cx, &job, seen, schedule)).flatten();
+    let state = state.unwrap_or_else(|| active_state(cx, jobs));
     Break(Outcome::acting(unless_aap_fails(cx, state, seen.is_some(), schedule), action))
 }
 
-/// The state of a job that has not started, once it has waited for `aap.queue_warning`.
-fn backlog(cx: &Input, job: &Job, schedule: &mut Schedule) -> Option<State> {
-    let due = later(job.launched_at()?, cx.policy.jobs.queue_warning);
+/// The state of a job, or a workflow's step, that has waited for `aap.queue_warning` and has not started.
+fn backlog(cx: &Input, job: &Job, seen: Option<&SeenJob>, schedule: &mut Schedule) -> Option<State> {
+    let (kind, was_told) = (job.kind, cx.previous().reason() == Some(Reason::AapBacklog));
+    let since = match seen {
+        Some(seen) if seen.report.progress == JobProgress::Pending => job.launched_at()?,
+        Some(SeenJob { step_queued_at: None, .. }) => return None,
+        // A restart forgets since when a step has waited.
+        _ if was_told => job.launched_at()?,
+        _ => seen?.step_queued_at?,
+    };
+    let due = later(since, cx.policy.jobs.queue_warning);
     schedule.wake_at(due);
     (cx.now >= due).then(|| {
-        let (kind, outcome) = (job.kind, outcome_text(job));
-        let message = format!("AAP has not started the {kind} job. An operator should check its capacity.{outcome}");
+        let (part, outcome) = (if job.state == JobState::Running { "a step of " } else { "" }, outcome_text(job));
+        let message =
+            format!("AAP has not started {part}the {kind} job. An operator should check its capacity.{outcome}");
         State::failed(Reason::AapBacklog, message).in_phase(Phase::Progressing)
     })
 }

@@ -126,6 +126,7 @@ pub fn report(id: u64, progress: JobProgress) -> JobReport {
         link,
         explanation: String::new(),
         token: None,
+        queued_step: None,
         receipts: Vec::new(),
     }
 }

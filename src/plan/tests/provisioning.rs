@@ -165,6 +165,17 @@ fn l15_a_job_that_has_not_started_does_not_time_out() {
 }
 
 #[test]
+fn l15_a_workflow_whose_step_does_not_start_shows_the_backlog_until_it_does() {
+    let mut rig = Rig::provisioning();
+    rig.wait(1200).latest_job().queued_step = Some(7);
+    rig.expect(RUNNING, &[]).wait(599).expect(RUNNING, &[]);
+    rig.wait(1).expect("Progressing D AapBacklog", &[]).says("a step of the provision job");
+    rig.crash().expect("Progressing D AapBacklog", &[]);
+    rig.latest_job().queued_step = None;
+    rig.expect(RUNNING, &[]);
+}
+
+#[test]
 fn l15_a_hung_job_is_cancelled_and_counts_as_failed() {
     let mut rig = Rig::provisioning();
     rig.wait(7199).expect(RUNNING, &[]).wait(1).expect(RETRYING, &["cancel 1", "On"]).says("aap.job_timeout");

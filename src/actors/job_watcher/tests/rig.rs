@@ -59,8 +59,8 @@ struct ScriptedAap {
 impl ScriptedAap {
     fn report(&self, id: u64) -> JobReport {
         let progress = *self.jobs.lock().get(&id).unwrap_or(&JobProgress::Running);
-        let (started, finished, link, explanation, token, receipts) = Default::default();
-        JobReport { id, progress, started, finished, link, explanation, token, receipts }
+        let (started, finished, link, explanation, queued_step, token, receipts) = Default::default();
+        JobReport { id, progress, started, finished, link, explanation, queued_step, token, receipts }
     }
 
     async fn serve<T>(&self, operation: &'static str, subject: u64, reply: T) -> Result<Option<T>, Fault> {

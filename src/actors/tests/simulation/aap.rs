@@ -57,6 +57,7 @@ impl Job {
             link: format!("job/{id}"),
             explanation: String::new(),
             token: Some(self.token.clone()),
+            queued_step: None,
             receipts: Vec::new(),
         }
     }
