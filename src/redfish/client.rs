@@ -177,6 +177,7 @@ impl Bmcs for Client {
             self.bmc(origin);
         }
         let mut changed = self.known_bmcs();
+        changed.iter().for_each(|bmc| bmc.forget_tls_session());
         changed.retain(|bmc| bmc.relist(by_origin.get(&*bmc.origin).map_or(&[], Vec::as_slice)));
         self.close_sessions(changed, Sessions::Unneeded).await;
         self.bmcs.lock().retain(|_, bmc| Arc::strong_count(bmc) > 1 || bmc.is_worth_keeping(&retry));

@@ -123,7 +123,10 @@ impl Connection {
 impl Drop for Connection {
     /// A server may refuse to resume a session that ended without TLS's last word.
     fn drop(&mut self) {
-        self.socket.shutdown().now_or_never();
+        if let Socket::Right(tls) = &mut self.socket {
+            tls.get_mut().1.send_close_notify();
+            tls.flush().now_or_never();
+        }
     }
 }
 

@@ -158,7 +158,7 @@ impl Exchange {
         self.bmc.is_silent.store(self.transport.timed_out, Ordering::Relaxed);
         let gap = self.state.last_call.replace(Instant::now()).map(|at| at.elapsed()).unwrap_or_default();
         if kind == CallKind::Walk || gap > SELDOM {
-            self.bmc.peer.lock().iter().for_each(|peer| peer.forget_session());
+            self.bmc.forget_tls_session();
         }
         if self.transport.lost_connection {
             self.state.lost_connection_at = Some(Instant::now());

@@ -23,6 +23,10 @@ const STANDARD_SESSIONS: &str = "/redfish/v1/SessionService/Sessions";
 /// Succeeds with a session, or without one where Basic is to be used instead.
 pub async fn log_in(exchange: &mut Exchange, account: usize) -> Result<(), Fault> {
     let root = exchange.public_root().await?.unwrap_or_default();
+    if exchange.state.accounts[account].has_had_session {
+        // A BMC that has ended our session may have a new certificate too, which a resumed handshake would not show.
+        exchange.bmc.forget_tls_session();
+    }
     let outcome = post_login(exchange, account, &root).await;
     let (policy, held) = (exchange.resources.retry(), &mut exchange.state.accounts[account]);
     let may_use_basic = exchange.transport.access.auth == Auth::Auto;

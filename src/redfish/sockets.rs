@@ -23,8 +23,8 @@ const MAX_STARTING: usize = 512;
 
 /// How long a call counts as starting. Past it, a slow BMC no longer keeps another waiting.
 const START_TIME: Duration = Duration::from_secs(1);
-/// Each step of `START_TIME` lasts a round of the scheduler or more. So when it is we who are slow, not the BMCs, that
-/// time stretches, and calls do not pile up.
+/// The second half of `START_TIME` passes in steps, each of a round of the scheduler or more. So when it is we who are
+/// slow, not the BMCs, that time stretches, and calls do not pile up.
 const START_STEPS: u32 = 20;
 
 pub struct Sockets {
@@ -70,8 +70,9 @@ impl Sockets {
 /// Holds `slot` until the work is done, or no longer counts as starting.
 pub async fn holding_at_first<T>(slot: impl Send, work: impl Future<Output = T>) -> T {
     let mut work = pin!(work);
-    for _ in 0..START_STEPS {
-        if let Ok(outcome) = timeout(START_TIME / START_STEPS, &mut work).await {
+    let half = START_TIME / 2;
+    for step in 0..=START_STEPS {
+        if let Ok(outcome) = timeout(if step == 0 { half } else { half / START_STEPS }, &mut work).await {
             return outcome;
         }
     }

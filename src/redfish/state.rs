@@ -197,6 +197,11 @@ impl Bmc {
         receiver
     }
 
+    /// Has the next connection show its certificate.
+    pub fn forget_tls_session(&self) {
+        self.peer.lock().iter().for_each(|peer| peer.forget_session());
+    }
+
     pub fn has_idle_connection(&self) -> bool {
         self.idle.lock().is_some()
     }

@@ -60,15 +60,16 @@ async fn calls_on_kept_connections_and_new_streams_wait_their_turn_and_resets_do
     let all_of = |pool: &Pool| Vec::from_iter(std::iter::from_fn(|| pool.try_take()));
     let starting = all_of(&sockets.starting);
     let _cues = rig.client.power_events(&rig.host);
-    // These wait for the listener's look at the event service.
-    read_all(&rig.client, &vec![rig.host.clone(); 3]).await;
+    // The listener begins its look at the event service during the first, and the second waits for that.
+    rig.power().await;
+    rig.power().await;
 
     let reusing = all_of(&sockets.reusing);
     let mut reading = Box::pin(rig.power());
     tokio::select! {
         biased;
         _ = &mut reading => unreachable!("it has no turn"),
-        delivery = rig.reset(ResetKind::On) => assert_eq!(delivery, crate::fault::Delivery::Accepted(())),
+        delivery = rig.client.reset(&rig.host, ResetKind::On, permitted()) => assert_eq!(delivery, Delivery::Accepted(())),
     }
     drop(reusing);
     reading.await;

@@ -116,6 +116,22 @@ async fn polls_resume_a_session_for_a_while_and_the_fingerprint_stays_known() {
 }
 
 #[tokio::test]
+async fn the_certificate_is_shown_again_after_a_reload_and_before_a_second_login() {
+    for certificate in with_tickets() {
+        let rig = rig(&certificate, pinned(&certificate)).await;
+        rig.power().await;
+        rig.client.reconfigure(&[(rig.host.id.clone(), rig.host.clone())].into(), RETRY).await;
+        assert_eq!([resumes(&rig).await, resumes(&rig).await], [false, true]);
+
+        let full_handshakes = || rig.bmc.counts().connections - rig.bmc.counts().resumed;
+        let before = full_handshakes();
+        rig.bmc.expire_sessions();
+        rig.power().await;
+        assert_eq!(full_handshakes(), before + 1);
+    }
+}
+
+#[tokio::test]
 async fn no_session_outlives_the_trust_that_it_was_made_under() {
     for certificate in with_tickets() {
         for earlier in [Trust::Insecure, pinned(&certificate)] {
