@@ -10,7 +10,10 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::watch;
 
-use super::file::{self, IfAbsent};
+use super::{
+    file::{self, IfAbsent},
+    worker::Worker,
+};
 use crate::{
     lease::Version,
     store::{Event, StoreError, StoreResult},
@@ -52,6 +55,7 @@ pub struct Database {
     path: Arc<PathBuf>,
     /// `None` while there is no file.
     connection: Arc<Mutex<Option<Connection>>>,
+    worker: Arc<Worker>,
     /// Wakes this process's followers. Those of other processes poll.
     pub written: watch::Sender<()>,
 }
@@ -60,7 +64,8 @@ impl Database {
     /// Refuses a damaged file at once. A missing one reads as empty, and the first write creates it.
     pub async fn open(folder: &Path, if_absent: IfAbsent) -> StoreResult<Self> {
         let path = Arc::new(folder.join(file::NAME));
-        let database = Self { path, connection: Arc::default(), written: watch::Sender::new(()) };
+        let worker = Arc::new(Worker::new().map_err(|error| unavailable(&path, error))?);
+        let database = Self { path, connection: Arc::default(), worker, written: watch::Sender::new(()) };
         database.run(if_absent, |_| Ok(())).await?;
         Ok(database)
     }
@@ -106,8 +111,7 @@ impl Database {
     ) -> StoreResult<T> {
         let (path, connection, waiting) = (self.path.clone(), self.connection.clone(), Arc::new(()));
         let caller = Arc::downgrade(&waiting);
-        // Calls queue off the async thread, so that they run back to back however busy it is.
-        let call = tokio::task::spawn_blocking(move || {
+        let call = self.worker.run(move || {
             let mut connection = connection.lock();
             caller.upgrade().ok_or_else(|| StoreError::Unavailable("its caller has given up".into()))?;
             match *connection {

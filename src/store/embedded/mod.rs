@@ -4,6 +4,7 @@ mod database;
 mod file;
 mod leases;
 mod objects;
+mod worker;
 
 use std::{
     path::{Path, PathBuf},
