@@ -79,6 +79,7 @@ impl Daemon {
 
     /// Finishes the calls in flight, logs out of the BMCs and gives up the lead.
     pub async fn stop(self) {
+        self.services.view.edit().is_stopping = true;
         self.engine.stop().await;
     }
 }

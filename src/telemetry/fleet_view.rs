@@ -26,6 +26,8 @@ pub enum Role {
 #[derive(Debug, Default)]
 pub struct FleetView {
     pub role: Role,
+    /// The daemon is on its way out, and the rest is being emptied.
+    pub is_stopping: bool,
     pub guard_tripped: bool,
     /// With `guard.scope = "namespace"`: those for which it has tripped.
     pub tripped_namespaces: BTreeSet<String>,

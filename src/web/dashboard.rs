@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use axum::{
     Router,
-    extract::{ConnectInfo, Request},
+    extract::{ConnectInfo, Request, State},
     http::{HeaderName, StatusCode, header, uri::Authority},
     middleware::{self, Next},
     response::{IntoResponse, Response},
@@ -55,11 +55,20 @@ pub(super) fn routes(view: SharedFleetView, installation: Installation) -> Route
         .route("/api/fleet", get(fleet::reply).with_state(FleetCache::new(view.clone(), installation.config_option())))
         .route("/api/lease", get(details::lease).with_state(view.clone()))
         .route("/api/host", get(details::host).with_state(view.clone()))
-        .route("/api/history", get(history::reply).with_state(HistoryReader::new(view, installation.store)));
+        .route("/api/history", get(history::reply).with_state(HistoryReader::new(view.clone(), installation.store)))
+        .route_layer(middleware::from_fn_with_state(view, unless_stopping));
     for (path, media_type, content) in PAGE {
         routes = routes.route(path, get(([(header::CONTENT_TYPE, media_type)], content)));
     }
     routes.route_layer(middleware::from_fn(only_loopback))
+}
+
+/// An open page then keeps the last fleet that it has seen, and marks it as stale.
+async fn unless_stopping(State(view): State<SharedFleetView>, request: Request, next: Next) -> Response {
+    if view.read().is_stopping {
+        return (StatusCode::SERVICE_UNAVAILABLE, "The daemon is stopping.\n").into_response();
+    }
+    next.run(request).await
 }
 
 /// There is no login, so the client must be on this machine. So must the name it used: any web site can point a name

@@ -97,6 +97,7 @@ class Dashboard(unittest.TestCase):
         self.search.fill("R1 node")
         expect(self.page.locator("#matches")).to_contain_text("2 of 10,001 shown")
         expect(self.slots).to_have_text([re.compile("node-0web"), re.compile("node-1idleoff")])
+        expect(self.page.locator("#map h2 small")).to_have_text(["2 shown"])
         self.page.locator("#states .Stalled").click()
         expect(self.slots).to_have_count(0)
         self.search.fill("")

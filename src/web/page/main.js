@@ -112,7 +112,7 @@ function drawAll() {
     Boolean(fleet?.reloadRefused) && element("div", {}, RELOAD_REFUSED, command("hostleased check")),
   ]);
   drawLegend(filter(slots, { ...view, state: "" }), view);
-  drawMap(shown, view);
+  drawMap(shown, view, filtered);
   drawOverview(slots, doubt());
   drawDetails();
 }

@@ -45,8 +45,9 @@ export function drawLegend(slots, view) {
 /**
  * @param {Slot[]} slots
  * @param {View} view
+ * @param {boolean} filtered A rack's other hosts are left out.
  */
-export function drawMap(slots, view) {
+export function drawMap(slots, view, filtered) {
   const map = byId("map");
   const named = slots.length <= MOST_NAMED;
   map.classList.toggle("named", named);
@@ -58,12 +59,13 @@ export function drawMap(slots, view) {
     view.lease ? lease === view.lease : hostState !== "" && host === view.host;
   groups.forEach(({ rack, members }, index) => {
     const card = cards[index] ?? map.appendChild(element("section", {}));
-    const content = JSON.stringify([members.map(Object.values), named, members.findIndex(isOpen)]);
+    const content = JSON.stringify([members.map(Object.values), named, filtered, members.findIndex(isOpen)]);
     if (drawn.get(card) === content) return;
     drawn.set(card, content);
     const hosts = members.filter((slot) => slot.hostState);
     const free = hosts.filter((slot) => slot.hostState === "Free");
-    const total = hosts.length > 0 && element("small", {}, `${free.length} of ${hosts.length} free`);
+    const text = filtered ? `${hosts.length} shown` : `${free.length} of ${hosts.length} free`;
+    const total = hosts.length > 0 && element("small", {}, text);
     update(card, [
       element("h2", {}, element("span", { title: rack }, rack), total),
       element("div", {}, ...members.map((slot) => tile(slot, named, isOpen(slot)))),

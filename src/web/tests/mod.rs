@@ -212,6 +212,15 @@ async fn the_dashboard_needs_a_loopback_client() {
 }
 
 #[tokio::test]
+async fn a_daemon_that_is_stopping_does_not_say_that_the_fleet_is_empty() {
+    let site = Site::start().await;
+    site.view.edit().is_stopping = true;
+    for path in ["/api/fleet", "/api/lease?namespace=osac&name=web", "/api/host?id=node-1"] {
+        assert_eq!(site.get(path, &[]).await.status(), 503, "{path}");
+    }
+}
+
+#[tokio::test]
 async fn the_fleet_is_sent_again_only_when_it_looks_different() {
     let site = Site::start().await;
     let host = Host { id: "node-1".into(), labels: [("rack".into(), "r4".into())].into(), ..Host::default() };
