@@ -149,6 +149,7 @@ pub fn load_from(file: &Path, variables: &Variables, with_secrets: bool) -> Resu
         kubernetes,
         aap,
         policy: Arc::new(policy),
+        passwords: super::reload::passwords_of(&hosts),
         hosts: Arc::new(hosts),
         unpinnable: Arc::new(if pins_file.is_some() { unpinnable } else { Default::default() }),
         pins_file,

@@ -2,24 +2,20 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::{Config, Kubernetes, Policy};
+use super::{Config, HostList, Kubernetes, Policy, Secret};
+
+/// Each file once, however many hosts share it.
+pub(super) fn passwords_of(hosts: &HostList) -> Arc<[Secret]> {
+    let all = hosts.values().flat_map(|host| host.access.password.iter().chain(&host.access.previous_password));
+    let mut seen = HashSet::new();
+    all.filter(|secret| seen.insert(secret.path())).cloned().collect()
+}
 
 impl Config {
     /// Reads each secret's file again, and returns whether any value changed. It blocks.
     pub fn refresh_secrets(&self) -> bool {
-        let accesses = || self.hosts.values().map(|host| &host.access);
-        let current = accesses().filter_map(|access| access.password.as_ref());
-        let passwords = current.chain(accesses().filter_map(|access| access.previous_password.as_ref()));
-        let mut seen = HashSet::new();
-        let mut previous = None;
-        let mut changed = false;
-        for secret in passwords.chain(self.aap.as_ref().map(|aap| &aap.token)) {
-            // Neighbours mostly share a secret, which saves hashing its path for each of them.
-            if previous.replace(secret) != Some(secret) && seen.insert(secret.path()) {
-                changed |= secret.refresh();
-            }
-        }
-        changed
+        let secrets = self.passwords.iter().chain(self.aap.as_ref().map(|aap| &aap.token));
+        secrets.filter(|secret| secret.refresh()).count() > 0
     }
 
     /// The settings that differ in `new` and that only a restart can apply.
@@ -63,6 +59,7 @@ impl Config {
             aap: if same_aap { self.aap } else { running.aap.clone() },
             policy: Arc::new(policy),
             hosts: self.hosts,
+            passwords: self.passwords,
             pins_file: self.pins_file,
             unpinnable: self.unpinnable,
             file_warnings: self.file_warnings,

@@ -15,6 +15,8 @@ pub struct Config {
     pub policy: Arc<Policy>,
     /// With the values of `pins_file`.
     pub hosts: Arc<HostList>,
+    /// Those of `hosts`.
+    pub(super) passwords: Arc<[Secret]>,
     pub pins_file: Option<PathBuf>,
     /// Empty without `pins_file`.
     pub unpinnable: Arc<Unpinnable>,

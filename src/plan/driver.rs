@@ -10,7 +10,7 @@ use super::{
     fleet::{Claim, HostBinding},
     lease,
     observations::{Backoff, CheckKey, Observation, Observations},
-    schedule::Schedule,
+    schedule::RoutineRead,
 };
 use crate::{config::Policy, lease::Lease};
 
@@ -34,6 +34,8 @@ pub struct Step {
     pub probes: Probes,
     /// When to decide again if nothing else happens.
     pub wake: Option<Timestamp>,
+    /// It may stand in for the decision at `wake`.
+    pub routine_read: Option<RoutineRead>,
     pub commit: Option<Commit>,
     /// What there is to tell now. A commit's facts come out when it is made.
     pub facts: Vec<Fact>,
@@ -136,9 +138,10 @@ impl Driver {
 
     /// The same protocol around any decision, such as a host's.
     pub(super) fn step_with(&self, decide: impl FnOnce(&Observations) -> Decision) -> Step {
-        let Decision { writes, action, schedule: Schedule { probes, wake, .. }, mut facts } = decide(&self.seen);
+        let Decision { writes, action, schedule, mut facts } = decide(&self.seen);
+        let (wake, routine_read) = schedule.next_wake();
         let commit = (!writes.is_empty()).then(|| Commit { writes, action, facts: std::mem::take(&mut facts) });
-        Step { probes, wake, commit, facts }
+        Step { probes: schedule.probes, wake, routine_read: routine_read.filter(|_| commit.is_none()), commit, facts }
     }
 
     pub fn committed(&mut self, commit: Commit, result: Result<(), CommitError>, backoff: &Backoff) -> AfterCommit {

@@ -23,3 +23,4 @@ pub use fleet::*;
 pub use host::*;
 pub use lease::{MAX_CLOCK_SKEW, Ownership, Previous, has_request_under_way, objection, ownership, retry_delay};
 pub use observations::{Backoff, CheckKey, Observation};
+pub use schedule::RoutineRead;

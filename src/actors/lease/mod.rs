@@ -9,7 +9,7 @@ use futures::{StreamExt, stream::BoxStream};
 use jiff::Timestamp;
 use tokio::{
     sync::watch,
-    time::{Instant, Sleep, sleep},
+    time::{Instant, sleep},
 };
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -25,7 +25,7 @@ use crate::{
     fault::{Fault, Reason},
     plan::{
         Action, Admission, AdmissionRequest, AfterCommit, Backoff, CheckKey, Commit, CommitError, Driver, Fact,
-        MAX_CLOCK_SKEW, Observation, Previous, Probes, Step, WriteError,
+        MAX_CLOCK_SKEW, Observation, Previous, Probes, RoutineRead, Step, WriteError,
     },
     retry,
     telemetry::Service,
@@ -56,6 +56,7 @@ struct Notes {
     /// A person has changed the lease since its last status.
     edited: bool,
     asked: Option<(RequestId, AdmissionRequest)>,
+    routine_read: Option<RoutineRead>,
     /// Decisions repeat a fact for as long as it applies. It is told once.
     told: Vec<Fact>,
     /// How the latest check of each kind ended, so that a failure is logged once.
@@ -145,12 +146,14 @@ impl LeaseActor {
         let now = self.read_clock();
         self.note(Observation::HealthyStream(self.has_healthy_stream()));
         let LeaseInput { lease, binding, policy, .. } = &self.input;
-        let Step { probes, wake, commit, facts } = self.driver.step(lease, binding, policy, now, fastrand::u64(..));
+        let Step { probes, wake, routine_read, commit, facts } =
+            self.driver.step(lease, binding, policy, now, fastrand::u64(..));
         if !self.driver.is_acting() {
             // A lease that cannot write must not hold a place that another could use.
             self.ask(probes.admission.filter(|_| self.pending.pause.is_none()));
         }
         self.probe(probes, commit.is_none(), context);
+        self.notes.routine_read = routine_read;
         self.wake_at(wake, context);
         if let Some(commit) = commit {
             self.write(commit, permit, context);
@@ -225,16 +228,25 @@ impl LeaseActor {
 
     fn wake_at(&mut self, time: Option<Timestamp>, context: &mut Ctx) {
         if time != self.pending.timer.as_ref().map(|(time, _)| *time) {
-            let timer = |time| self.step_after(self.leader.services.sleep_until(time), |it| it.timer = None, context);
+            let timer = |time| {
+                let sleep = self.leader.services.sleep_until(time);
+                ScopedFuture::new(context, self, sleep, move |actor, (), context| actor.wake(time, context))
+            };
             self.pending.timer = time.zip(time.map(timer));
         }
     }
 
-    fn step_after(&self, wait: Sleep, clear: fn(&mut Pending), context: &mut Ctx) -> ScopedFuture {
-        ScopedFuture::new(context, self, wait, move |actor, (), context| {
-            clear(&mut actor.pending);
-            actor.step(None, context);
-        })
+    fn wake(&mut self, time: Timestamp, context: &mut Ctx) {
+        self.pending.timer = None;
+        let may_read = time <= self.leader.services.now() && self.pending.read.is_none() && !self.leader.is_stopping();
+        let is_unchanged = matches!(self.inputs.has_changed(), Ok(false));
+        match self.notes.routine_read.take().filter(|_| may_read && is_unchanged) {
+            Some(RoutineRead { key, then }) => {
+                self.read_bmc(key, context);
+                self.wake_at(then, context);
+            }
+            None => self.step(None, context),
+        }
     }
 
     fn tell(&mut self, facts: Vec<Fact>) {
@@ -329,8 +341,11 @@ impl LeaseActor {
                 if failures.is_power_of_two() {
                     tracing::warn!(lease = %lease.key, host = %sanitize(&binding.host_id), "Cannot write the lease: {error}");
                 }
-                self.pending.pause =
-                    Some(self.step_after(sleep(services.backoff(failures)), |it| it.pause = None, context));
+                let pause = sleep(services.backoff(failures));
+                self.pending.pause = Some(ScopedFuture::new(context, self, pause, |actor, (), context| {
+                    actor.pending.pause = None;
+                    actor.step(None, context);
+                }));
             }
         }
     }

@@ -19,7 +19,7 @@ use crate::{
         decision::{Fact, Input},
         fleet::entry_digest,
         observations::{Check, CheckKey, FailureStreak, MAX_READING_AGE, Sample},
-        schedule::later,
+        schedule::{Schedule, later},
     },
 };
 
@@ -55,7 +55,10 @@ pub fn read<'a>(cx: &Input<'a>, draft: &mut Draft) -> Flow<Sample<'a>> {
         }
         Some(Check { result: Ok(reading), at, .. }) if cx.now <= later(*at, longest + MAX_READING_AGE) => {
             let is_ready = cx.lease.status.phase == Some(Phase::Ready);
-            draft.schedule.read_bmc_at(key, later(*at, if is_ready { longest } else { interval }));
+            // With slow polls, a stream that has proved healthy by then puts the read off.
+            let is_routine = is_ready && slow == cx.policy.power.drift_interval_with_events;
+            let schedule_read = if is_routine { Schedule::read_bmc_routinely } else { Schedule::read_bmc_at };
+            schedule_read(&mut draft.schedule, key, later(*at, if is_ready { longest } else { interval }));
             check_identity(cx, draft, reading)?;
             draft.findings.health = Some(reading.health);
             return Continue(Sample { reading, at: *at, key });

@@ -239,6 +239,10 @@ impl Rig {
         self.nonce += 1;
         let step = self.driver.step(lease, &binding, policy, self.now, self.nonce);
         assert!(step.wake.is_none_or(|wake| wake > self.now));
+        if let Some((read, wake)) = step.routine_read.zip(step.wake) {
+            let skipped = self.driver.step(lease, &binding, policy, wake, self.nonce);
+            assert_eq!((skipped.commit, skipped.probes.read_bmc, skipped.wake), (None, Some(read.key), read.then));
+        }
         let (before, idle, mut facts) = (self.driver.clone(), step.commit.is_none(), step.facts);
         if let Some(commit) = step.commit {
             assert!(commit.has_status() || !commit.has_action(), "an action without its write");
