@@ -54,7 +54,7 @@ impl Entry {
 
     /// The release of a holder that is gone without having let go.
     pub fn of_forced_release(record: &HostRecord, now: Timestamp) -> Option<Self> {
-        record.tenancy.as_ref().filter(|tenancy| tenancy.until.is_none())?;
+        record.tenancy.as_ref().filter(|tenancy| tenancy.until.is_none() && !tenancy.tentative)?;
         let activity = Activity::new(ActivityKind::Released, Cause::Deletion);
         Some(Self::new(now, &record.host, Some(&record.holder.key()), activity))
     }

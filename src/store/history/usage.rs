@@ -30,7 +30,7 @@ pub struct Tenure {
 impl Tenure {
     /// The holder's time, up to `now` if it has not let go.
     pub fn of(record: &HostRecord, now: Timestamp) -> Option<Self> {
-        let Tenancy { host_type, since, until } = record.tenancy.clone()?;
+        let Tenancy { host_type, since, until, .. } = record.tenancy.clone().filter(|it| !it.tentative)?;
         let (namespace, uid, host) = (record.holder.namespace.clone(), record.holder.uid.clone(), record.host.clone());
         Some(Self { namespace, uid, host, host_type, from: since, to: until.unwrap_or(now) })
     }
@@ -52,7 +52,8 @@ impl Line for Tenure {
 /// A tenancy of the host with this id, which may be a former one.
 fn begin(hosts: &HostList, id: &str, since: Timestamp) -> Tenancy {
     let host = hosts.get(id).or_else(|| hosts.values().find(|host| host.ids().any(|its_id| its_id == id)));
-    Tenancy { host_type: host.and_then(|host| host.host_type.clone()).unwrap_or_default(), since, until: None }
+    let host_type = host.and_then(|host| host.host_type.clone()).unwrap_or_default();
+    Tenancy { host_type, since, until: None, tentative: false }
 }
 
 /// The record of `lease`'s host with a tenancy. One from before there were any counts from the lease's creation.
@@ -60,12 +61,16 @@ pub fn completed(mut record: HostRecord, lease: &Lease, hosts: &HostList) -> Hos
     if record.tenancy.is_none() && !lease.is_host_wipe() {
         record.tenancy = Some(begin(hosts, &record.host, lease.meta.created));
     }
+    let is_taken_up = record.dirty.is_some() || lease.has_finalizer() && lease.spec.host_id == record.host;
+    record.tenancy.iter_mut().for_each(|tenancy| tenancy.tentative &= !is_taken_up);
     record
 }
 
 /// The record as `lease` stores it to claim the host.
 pub fn claimed(record: &HostRecord, lease: &Lease, hosts: &HostList, now: Timestamp) -> HostRecord {
-    HostRecord { tenancy: (!lease.is_host_wipe()).then(|| begin(hosts, &record.host, now)), ..record.clone() }
+    let tentative = lease.spec.host_id.is_empty() && record.dirty.is_none();
+    let tenancy = (!lease.is_host_wipe()).then(|| Tenancy { tentative, ..begin(hosts, &record.host, now) });
+    HostRecord { tenancy, ..record.clone() }
 }
 
 /// The record as its holder stores it again. `released` is the time, if the lease is letting go.

@@ -117,7 +117,7 @@ async fn usage_is_clipped_counts_each_tenure_once_and_runs_up_to_now() {
     append(store, repeated.into_iter().chain(clipped).chain([tenure("c", "unswept", 400, 450)])).await;
     for (host, uid, until) in [("h", "unswept", Some(at(450))), ("h2", "alive", None)] {
         let holder = Holder { namespace: "c".into(), uid: uid.into(), ..Holder::default() };
-        let tenancy = Some(Tenancy { host_type: "gpu".into(), since: at(400), until });
+        let tenancy = Some(Tenancy { host_type: "gpu".into(), since: at(400), until, tentative: false });
         store.put_record(&HostRecord { holder, tenancy, ..record(host, "") }).await.unwrap();
     }
     let (totals, _) = usage::read(store, &HostList::new(), at(100)..at(1000), at(500)).await.unwrap();
@@ -134,6 +134,16 @@ async fn a_record_from_before_usage_was_kept_counts_from_its_leases_creation() {
     let now = lease.meta.created + SignedDuration::from_secs(60);
     let (totals, _) = usage::read(&*site.daemon, &HostList::new(), at(0)..Timestamp::MAX, now).await.unwrap();
     assert_eq!(json!(totals), json!([{"namespace": "tenant", "type": null, "leases": 1, "hostSeconds": 60}]));
+}
+
+#[test]
+fn an_allocated_host_counts_from_its_claim_but_only_once_the_lease_has_taken_it_up() {
+    let (hosts, mut lease) = (HostList::new(), crate::lease::Lease::default());
+    let claims = ["taken", "left"].map(|host| usage::claimed(&record(host, ""), &lease, &hosts, at(10)));
+    assert_eq!(Tenure::of(&claims[0], at(50)), None);
+    (lease.spec.host_id, lease.meta.finalizers) = ("taken".into(), vec![lease.kind.finalizer().into()]);
+    let starts = claims.map(|claim| Some(Tenure::of(&usage::completed(claim, &lease, &hosts), at(50))?.from));
+    assert_eq!(starts, [Some(at(10)), None]);
 }
 
 #[tokio::test]
