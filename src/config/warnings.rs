@@ -37,6 +37,11 @@ impl Config {
             "inventory.power_off_free is true and there is no [guard], so every listed host without a lease is \
              switched off at once; add a guard",
         );
+        let power = &self.policy.power;
+        warn(
+            power.drift_interval_with_events.is_some_and(|slow| slow < power.drift_interval),
+            "power.drift_interval_with_events is under power.drift_interval, so it has no effect; make it the longer",
+        );
         let expiry = self.policy.expiry;
         warn(
             [expiry.default, expiry.max, expiry.delete_after].into_iter().flatten().any(|term| term < MIN_LIKELY_TERM),

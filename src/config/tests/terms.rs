@@ -108,6 +108,7 @@ fn what_is_unlikely_to_be_meant_gets_one_warning() {
         ("inventory.power_off_free = true", Some("no [guard]")),
         ("inventory.power_off_free = true\nguard.max_disruptions = 5", None),
         ("expiry.default = '3m'", Some("minutes")),
+        ("power.drift_interval_with_events = '5s'", Some("has no effect")),
     ] {
         let warnings = Site::new().load(&format!("{toml}\n{HOSTS}{AAP}")).unwrap().warnings();
         let found: Vec<_> = warnings.iter().map(|line| expected.is_some_and(|words| line.contains(words))).collect();
