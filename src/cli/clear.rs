@@ -55,7 +55,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         None => {
             let reopen = async || clear_guard(&*store, args.namespace.as_deref()).await;
-            (true, conflict::retry(reopen).await.context("cannot reopen the guard")?)
+            let message = conflict::retry(reopen).await.context("cannot reopen the guard")?;
+            let whose = |shard| format!(". This is the guard of the shard {shard}; each shard has its own");
+            (true, message + &config.policy.shard.as_ref().map(whose).unwrap_or_default())
         }
     };
     match args.output {

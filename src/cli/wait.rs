@@ -173,6 +173,9 @@ pub fn dead_end(lease: &Lease) -> Option<String> {
 fn summary(lease: &Lease) -> String {
     let headline = lease.status.headline();
     match headline.reason {
+        Some(Reason::Ready) if lease.is_deleted() => {
+            "no daemon has taken up the deletion; is the one that lists its host running?".into()
+        }
         Some(reason) => format!("{reason}: {}", sanitize(headline.message).trim_end_matches('.')),
         None => "no daemon has taken it up; is `hostleased run` running, with the lease's host class?".into(),
     }

@@ -55,7 +55,9 @@ impl Explanation {
                     policy.shard.as_deref().unwrap_or_default(),
                     sanitize_keeping_link(lease.status.headline().message)
                 ),
-                "It is up to the shard that lists the host. If none does, nothing happens.".into(),
+                "It is up to the shard that lists the host. `explain` with that shard's settings gives the next step, and \
+                 says whether it is running. If no shard lists the host, nothing happens."
+                    .into(),
             ),
             Ownership::OtherShard | Ownership::OtherClass if class.is_empty() => (
                 "The lease has no host class, so no daemon manages it.".into(),
@@ -224,7 +226,10 @@ impl Case<'_> {
             }
             Reason::FinalizerFailed => next("The write is tried again. No action is taken without it.").run(CHECK),
 
-            Reason::Preflight => next("The work begins as soon as the checks of the BMC and AAP pass."),
+            Reason::Preflight => next(
+                "The work begins as soon as the checks of the BMC and AAP pass. A job also waits its turn among \
+                 aap.max_concurrent_launches.",
+            ),
             // A first rejected login shows as this too, so the advice must not be to make another.
             Reason::BmcUnreachable => {
                 self.retried().run(format!("journalctl -u hostleased --grep {}", sanitize(&self.lease.key.name)))

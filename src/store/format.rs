@@ -18,9 +18,9 @@ impl Scope {
         Self::new(&config.policy.host_class, config.policy.shard.as_deref())
     }
 
-    /// Another shard of the same host class.
-    pub fn sibling(&self, shard: &str) -> Self {
-        Self::new(self.0.split('\0').next().unwrap_or_default(), Some(shard))
+    /// Another shard of the same host class, or the daemons that have no shard.
+    pub fn sibling(&self, shard: Option<&str>) -> Self {
+        Self::new(self.0.split('\0').next().unwrap_or_default(), shard)
     }
 
     pub fn guard_name(&self) -> String {

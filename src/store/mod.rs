@@ -182,6 +182,10 @@ pub enum LeaderState {
     },
 }
 
+/// What a shard says when [`LeaseStore::shard_presence`] finds one.
+pub const UNNAMED_DAEMON: &str = "a daemon of this host class is running that has no shard name, so it fails this \
+                                  shard's leases as UnknownHost; give it a shard, and restart it";
+
 /// Whether a daemon is at work for one host class and shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Presence {
@@ -278,8 +282,8 @@ pub trait LeaseStore: Send + Sync {
         Presence::Unknown
     }
 
-    /// The same for another shard of this host class.
-    async fn shard_presence(&self, _shard: &str) -> Presence {
+    /// The same for another shard of this host class, or with `None` for its daemons that have no shard.
+    async fn shard_presence(&self, _shard: Option<&str>) -> Presence {
         Presence::Unknown
     }
 

@@ -127,6 +127,46 @@ async fn shards_keep_a_group_together_and_share_a_quota() {
 }
 
 #[tokio::test]
+async fn a_machine_that_two_shards_list_is_imaged_for_one_lease_and_check_warns() {
+    let mut rig = Rig::start(Store::HostLease, 1).await;
+    let _first = shard(&mut rig, "a", 0..1).await;
+    rig.configure(json!({"shard": "b", "hosts": [{"id": "node-1", "address": rig.bmcs[0].url(), "type": "fc830"}]}));
+    let second = rig.daemon_in("b");
+    second.becomes("Leader").await;
+    tokio::join!(rig.create("a", 0, json!({})), rig.create("b", 1, json!({})));
+    let reason = async |name| condition(&rig.lease(name).await, "Ready")["reason"].clone();
+    let (holder, waiter) = eventually("one lease to get the machine", async || {
+        match [reason("a").await.as_str()?, reason("b").await.as_str()?] {
+            ["Ready", "HostConflict"] => Some(("a", "b")),
+            ["HostConflict", "Ready"] => Some(("b", "a")),
+            _ => None,
+        }
+    })
+    .await;
+    assert_eq!(rig.launched().len(), 1);
+    rig.delete(holder).await;
+    rig.ready(waiter).await;
+
+    let other = if waiter == "a" { "b" } else { "a" };
+    let id = if other == "a" { "node-0" } else { "node-1" };
+    rig.configure(json!({"shard": other, "hosts": [{"id": id, "address": rig.bmcs[0].url(), "type": "fc830"}]}));
+    let report = rig.cli(&["check"]).await.success();
+    assert!(report.contains("another shard seems to list the same machine"), "{report}");
+}
+
+#[tokio::test]
+async fn a_shard_warns_of_a_daemon_of_its_class_that_has_no_shard() {
+    let mut rig = Rig::start(Store::HostLease, 1).await;
+    let mut unnamed = rig.daemon_in("unnamed");
+    unnamed.becomes("Leader").await;
+    rig.configure(json!({"shard": "b"}));
+    assert!(rig.cli(&["check"]).await.success().contains("has no shard name"));
+    unnamed.stop().await;
+    assert!(!rig.cli(&["check"]).await.success().contains("has no shard name"));
+    assert!(rig.cli(&["clear", "--guard"]).await.success().contains("This is the guard of the shard b"));
+}
+
+#[tokio::test]
 async fn a_waiting_lease_outlives_the_shard_that_it_was_left_to() {
     let mut rig = Rig::start(Store::HostLease, 2).await;
     let (mut first, _second) = (shard(&mut rig, "a", 0..1).await, shard(&mut rig, "b", 1..2).await);

@@ -346,6 +346,7 @@ impl Handler<Listed> for Supervisor {
         keys.extend(self.leader.services.view.read().leases.keys().chain(self.handles.keys()).cloned());
         self.review(keys, spread, context);
         self.start_monitor(context);
+        self.warn_of_unnamed_daemon(context);
         self.settle(context);
         self.leader.services.view.edit().role = Role::Leader;
         tracing::info!(leases = self.handles.len(), hosts = self.settings.hosts.len(), "listed the store");

@@ -9,25 +9,25 @@ use crate::{
     fault::Fault,
 };
 
-pub async fn check(config: &Config) -> Vec<ServiceReport> {
-    let Some(access) = &config.aap else { return Vec::new() };
-    check_aap(access, &config.policy.jobs).await.unwrap_or_else(|fault| vec![failed("AAP", &fault)])
+/// Also gives a warning about AAP's capacity, if there is one.
+pub async fn check(config: &Config) -> (Vec<ServiceReport>, Option<String>) {
+    let Some(access) = &config.aap else { return Default::default() };
+    check_aap(access, &config.policy.jobs).await.unwrap_or_else(|fault| (vec![failed("AAP", &fault)], None))
 }
 
 /// Fails if AAP cannot be asked about templates at all.
-async fn check_aap(access: &AapAccess, jobs: &JobPolicy) -> Result<Vec<ServiceReport>, Fault> {
+async fn check_aap(access: &AapAccess, jobs: &JobPolicy) -> Result<(Vec<ServiceReport>, Option<String>), Fault> {
     let client = aap::Client::new(access)?;
     let account = client.account().await?;
     let (provision, deprovision) =
         join(check_template(&client, &jobs.provision_template), check_template(&client, &jobs.deprovision_template))
             .await;
     let warning = match client.capacity_warning().await {
-        Ok(None) => String::new(),
-        Ok(Some(warning)) => format!(", with a warning: {warning}"),
-        Err(fault) => format!(", with a warning: Its capacity cannot be read. {fault}"),
+        Ok(warning) => warning.map(str::to_owned),
+        Err(fault) => Some(format!("AAP's capacity cannot be read. {fault}")),
     };
-    let accepted = fine("AAP", format!("{} accepts the token of {}{warning}", account.root, account.user));
-    Ok(vec![accepted, provision, deprovision])
+    let accepted = fine("AAP", format!("{} accepts the token of {}", account.root, account.user));
+    Ok((vec![accepted, provision, deprovision], warning))
 }
 
 async fn check_template(client: &aap::Client, template: &str) -> ServiceReport {

@@ -7,6 +7,7 @@ use crate::{
     config::Address,
     fault::Reason,
     host::{Identity, is_same_machine},
+    text::sanitize,
 };
 
 const LISTED_TWICE: &str = "One machine is listed twice, so two leases could get it. Keep one entry. If a lease names \
@@ -37,6 +38,18 @@ pub fn mark(hosts: &mut [HostReport<'_>]) -> Vec<String> {
         )
     };
     sharing(hosts, |identity| identity.uuid.as_deref()).into_iter().filter(unexplained).map(warning).collect()
+}
+
+/// A warning, since the id may also be one that the machine has had before.
+pub fn in_other_shards(hosts: &[HostReport<'_>], others: &[(String, Identity)]) -> Option<String> {
+    let serial = |identity: &Identity| identity.serial.as_deref().map(str::to_ascii_lowercase);
+    let by_serial = BTreeMap::from_iter(others.iter().filter_map(|other| Some((serial(&other.1)?, other))));
+    let twins = hosts.iter().filter_map(|host| {
+        let (id, identity) = by_serial.get(&serial(&host.identity)?)?;
+        host.identity.matches_recorded(identity).then(|| format!("{} is also {}", host.host.id, sanitize(id)))
+    });
+    let twins = Vec::from_iter(twins).join(", ");
+    (!twins.is_empty()).then(|| format!("another shard seems to list the same machine; keep one entry: {twins}"))
 }
 
 /// The positions of the hosts that have a value in common, for each such value.

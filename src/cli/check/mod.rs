@@ -63,7 +63,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             let wanted = |host: &Host| pinning.as_ref().is_none_or(|pinning| pinning.covers(host));
             (bmcs::check(&trusting, &stored.rejecting, wanted, "Trying BMCs").await, stored)
         };
-        let ((mut hosts, stored), store, aap) =
+        let ((mut hosts, stored), store, (aap, aap_warning)) =
             futures::future::join3(hosts, store::check(&config), aap::check(&config)).await;
         let duplicates = duplicates::mark(&mut hosts);
         pin::explain_changed_pins(&config, &mut hosts);
@@ -71,6 +71,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             pinned = Some(pinning.save(&config, &stored, &mut hosts)?);
             warnings.extend((!stored.is_read).then(|| pin::SERIALS_WAIT.into()));
         }
+        warnings.extend(aap_warning.into_iter().chain(duplicates::in_other_shards(&hosts, &stored.of_other_shards)));
         warnings.extend(stored.warnings.into_iter().chain(duplicates).chain(bmcs::previous_password_warning(&hosts)));
         (hosts, store.into_iter().chain(stored.problems).chain(aap).collect())
     };

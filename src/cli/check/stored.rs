@@ -8,7 +8,7 @@ use crate::{
     config::Config,
     fault::Reason,
     host::Identity,
-    store::{self, Presence, Snapshot},
+    store::{self, Presence, Snapshot, UNNAMED_DAEMON},
 };
 
 #[derive(Default)]
@@ -19,6 +19,8 @@ pub struct Stored<'a> {
     pub is_read: bool,
     /// The machine behind each host that is leased or dirty.
     pub identities: HashMap<String, Identity>,
+    /// With shards: the machine behind each id that only the store has.
+    pub of_other_shards: Vec<(String, Identity)>,
     pub warnings: Vec<String>,
     pub problems: Vec<ServiceReport>,
 }
@@ -26,7 +28,7 @@ pub struct Stored<'a> {
 /// Finds nothing in a store that cannot be read, which the check of the store reports.
 pub async fn read(config: &Config) -> Stored<'_> {
     let Ok(store) = store::open(config).await else { return Stored::default() };
-    let Ok(Snapshot { leases, records, cordons, .. }) = store.list().await else { return Stored::default() };
+    let Ok(Snapshot { leases, records, cordons, statuses, .. }) = store.list().await else { return Stored::default() };
     let (hosts, policy) = (config.hosts_by_any_id(), &config.policy);
 
     let rejected = leases.iter().filter(|lease| lease.status.headline().reason == Some(Reason::BmcAuthFailed));
@@ -52,7 +54,13 @@ pub async fn read(config: &Config) -> Stored<'_> {
         unreadable("leases", None, bad_leases),
         unreadable("host records", Some(Reason::RecordUnreadable), bad_records),
     ];
+    let leased = records.iter().filter_map(|record| Some((&record.host, record.identity.as_ref()?)));
+    let read = statuses.iter().filter_map(|status| Some((&status.host, status.latest_identity()?)));
+    let of_other_shards =
+        leased.chain(read).filter(|(id, _)| policy.shard.is_some() && !hosts.contains_key(id.as_str()));
+    let has_unnamed_daemon = policy.shard.is_some() && store.shard_presence(None).await == Presence::Running;
     Stored {
+        of_other_shards: of_other_shards.map(|(id, identity)| (id.clone(), identity.clone())).collect(),
         rejecting,
         is_read: true,
         identities: records.iter().filter_map(|record| Some((record.host.clone(), record.identity.clone()?))).collect(),
@@ -60,6 +68,7 @@ pub async fn read(config: &Config) -> Stored<'_> {
             .then_some(warning)
             .into_iter()
             .chain(stray_cordons(config, &cordons))
+            .chain(has_unnamed_daemon.then(|| UNNAMED_DAEMON.to_owned()))
             .collect(),
         problems: problems.into_iter().flatten().collect(),
     }

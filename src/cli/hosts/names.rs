@@ -35,9 +35,12 @@ pub fn find_all(config: &Config, names: &[String]) -> anyhow::Result<Vec<Arc<Hos
 }
 
 fn not_listed(config: &Config, name: &str) -> String {
-    let hint = suggestion(name, config.hosts.keys()).unwrap_or_else(|| ", which `hostleased hosts` shows".into());
-    let of_shard = config.policy.shard.as_ref().map(|shard| format!(" of the shard {shard}")).unwrap_or_default();
-    format!("\"{}\" is not in the host list{of_shard}{hint}", sanitize(name))
+    let rest = match &config.policy.shard {
+        // The nearest id is likely to be another machine, not a slip of the hand.
+        Some(shard) => format!(" of the shard {shard}; if another shard lists it, use that one's settings"),
+        None => suggestion(name, config.hosts.keys()).unwrap_or_else(|| ", which `hostleased hosts` shows".into()),
+    };
+    format!("\"{}\" is not in the host list{rest}", sanitize(name))
 }
 
 /// It fails if there are none. A misspelt label is refused too, since `rakc!=r9` would match every host.

@@ -151,15 +151,24 @@ impl Aliases {
 
     /// The host that showed this one's machine first. One whose identity is recorded never yields.
     pub fn seen_first_as(&self, id: &str) -> Option<&String> {
-        let own = self.sightings.get(id).filter(|own| !own.recorded)?;
-        let (unlisted, mut earlier) = (Address::default(), true);
-        let address = |id: &str| self.entry(id).map_or(&unlisted, |host| &host.address);
+        self.sightings.get(id).filter(|own| !own.recorded)?;
+        let mut earlier = true;
         self.with_its_serial(id).find(|other| {
             earlier &= *other != id;
-            let sighting = &self.sightings[*other];
-            (earlier || sighting.recorded)
-                && is_same_machine((&own.identity, address(id)), (&sighting.identity, address(other)))
+            (earlier || self.sightings[*other].recorded) && self.is_one_machine(id, other)
         })
+    }
+
+    /// The other hosts that have shown this one's machine.
+    pub fn with_its_machine<'a, 'id>(&'a self, id: &'id str) -> impl Iterator<Item = &'a String> + use<'a, 'id> {
+        self.with_its_serial(id).filter(move |other| *other != id && self.is_one_machine(id, other))
+    }
+
+    /// For two hosts that have been sighted.
+    fn is_one_machine(&self, a: &str, b: &str) -> bool {
+        let unlisted = Address::default();
+        let shown = |id: &str| (&self.sightings[id].identity, self.entry(id).map_or(&unlisted, |host| &host.address));
+        is_same_machine(shown(a), shown(b))
     }
 
     fn with_its_serial(&self, id: &str) -> impl Iterator<Item = &String> + use<'_> {

@@ -50,7 +50,8 @@ pub struct HostBinding {
     pub wait: Option<Arc<Wait>>,
     /// It has no host yet, and this shard is not to write its status.
     pub left_to_other_shards: bool,
-    /// It has claimed the host, and must go no further until it is clear that no other shard took the same room.
+    /// It has claimed the host, and must go no further until it is clear that no other shard took the same room
+    /// or the same machine.
     pub awaits_confirmation: bool,
 }
 

@@ -146,9 +146,11 @@ pub fn not_admitted(cx: &Input, answer: Admission, meanwhile: State, schedule: &
 
 pub fn held(cx: &Input) -> State {
     let keep = if cx.lease.is_deleted() { " Both wipe the host; `abandon` keeps its data." } else { "" };
+    let shard = cx.policy.shard.as_ref().map(|name| format!(" with the settings of the shard {name}"));
+    let shard = shard.unwrap_or_default();
     let message = format!(
         "Too many hosts were disrupted at once, so the guard has shut. An operator must request `approve` for this \
-         lease, or run `hostleased clear --guard`.{keep}"
+         lease, or run `hostleased clear --guard`{shard}.{keep}"
     );
     State::stalled(Reason::Held, message).in_phase(Phase::Progressing)
 }

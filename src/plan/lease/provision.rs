@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::Break;
 
 use super::{
-    bmc,
+    bmc, claim,
     draft::{Draft, PowerFinding},
     jobs::{self, JobStage},
     keep_power::{self, await_earlier_reset, power_input},
@@ -64,6 +64,10 @@ pub fn locked(cx: &Input, draft: &Draft) -> Option<State> {
 fn install(cx: &Input, draft: &mut Draft) -> End {
     let template = preflight::check_template(cx, &mut draft.findings, &mut draft.schedule)?;
     let sample = bmc::read(cx, draft)?;
+    if cx.policy.shard.is_some() && !cx.holds_dirty_host() {
+        // Only the record can tell another shard that we have this machine, and it must know before the launch.
+        claim::ensure_record(cx, bmc::record_with_identity(cx, sample.reading), &mut draft.schedule)?;
+    }
     if power::earlier_reset_may_land(&draft.power.memory, &power_input(cx, draft, sample), &mut draft.schedule) {
         return await_earlier_reset(cx, draft);
     }

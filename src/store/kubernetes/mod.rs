@@ -309,7 +309,7 @@ impl LeaseStore for KubernetesStore {
         election::presence(&self.api, self.elections(), &self.scope.election_name()).await.unwrap_or(Presence::Unknown)
     }
 
-    async fn shard_presence(&self, shard: &str) -> Presence {
+    async fn shard_presence(&self, shard: Option<&str>) -> Presence {
         let name = self.scope.sibling(shard).election_name();
         election::presence(&self.api, self.elections(), &name).await.unwrap_or(Presence::Unknown)
     }

@@ -103,9 +103,12 @@ impl Allocator {
         let applicant = self.applicants.get(key)?;
         let requirements = applicant.requirements()?;
         if self.home(key) == Some(Home::Elsewhere) {
-            return Some(Wait::Elsewhere("Waiting for a host in the shard that has the rest of its group.".into()));
+            let message = "Waiting for a host in the shard that has the rest of its group. If this lasts, an operator \
+                           should see that every shard is running.";
+            return Some(Wait::Elsewhere(message.into()));
         } else if self.pool.supply(requirements).counts.is_empty() {
-            return Some(Wait::NoMatch(self.explain_no_match(requirements) + &self.whose_hosts()));
+            let others = self.whose_hosts(" No other shard has answered. One that has such hosts may be down.");
+            return Some(Wait::NoMatch(self.explain_no_match(requirements) + &others));
         }
         match applicant.group().and_then(|name| Some((name, &self.groups.get(name)?.stage))) {
             Some((_, Stage::Incomplete(problem))) => Some(Wait::NoHost(problem.clone())),
@@ -118,11 +121,10 @@ impl Allocator {
         }
     }
 
-    fn whose_hosts(&self) -> String {
-        self.shard
-            .as_ref()
-            .map(|shard| format!(" This counts only the hosts of the shard {shard}."))
-            .unwrap_or_default()
+    /// Nothing without shards.
+    fn whose_hosts(&self, more: &str) -> String {
+        let text = |shard| format!(" This counts only the hosts of the shard {shard}.{more}");
+        self.shard.as_ref().map(text).unwrap_or_default()
     }
 
     fn explain_no_match(&self, requirements: &Requirements) -> String {
@@ -165,7 +167,7 @@ impl Allocator {
         let (of_type, matching) = (of_type(requirements), matching(requirements, "matches"));
         Wait::NoHost(format!(
             "No host{of_type}{matching} is free: {counts}.{} Leases are served oldest first as hosts come free.",
-            self.whose_hosts()
+            self.whose_hosts("")
         ))
     }
 
@@ -195,7 +197,8 @@ impl Allocator {
             }
         };
         let (of_type, matching, counts) = (of_type(own), matching(own, "match"), self.counts(own, "free"));
-        Wait::NoHost(format!("{needs}, {outlook}. Hosts{of_type}{matching}: {counts}.{}", self.whose_hosts()))
+        let shard = self.whose_hosts(" A group is placed within one shard.");
+        Wait::NoHost(format!("{needs}, {outlook}. Hosts{of_type}{matching}: {counts}.{shard}"))
     }
 
     fn counts(&self, requirements: &Requirements, free: &str) -> String {

@@ -72,7 +72,8 @@ impl FleetIndex {
             self.records.contains_key(*other)
                 || self.claimants_of(other).any(|claimant| claimant.precedence < Precedence::Age)
         };
-        self.aliases.other_ids(host).find(taken).filter(|_| !in_use).or(self.aliases.seen_first_as(host))
+        let listed = self.aliases.other_ids(host).find(taken).filter(|_| !in_use);
+        listed.or(self.aliases.seen_first_as(host)).or_else(|| self.alias_in_other_shard(host))
     }
 
     /// The host that a live lease holds, if its spec has lost it. Only a lease that we placed gets its class back too.

@@ -29,6 +29,7 @@ impl FleetIndex {
             let hosts = self.holdings.entry(holder_uid(record).to_owned()).or_insert_with(|| Vec::with_capacity(1));
             hosts.push(host.to_owned());
             hosts.sort();
+            self.await_watch_of(record);
         }
         self.review_all |= [&earlier, &record].into_iter().flatten().any(|record| record.unreadable);
         if earlier.is_none() && self.aliases.entry(host).is_none() {

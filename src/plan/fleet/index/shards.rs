@@ -29,6 +29,8 @@ pub struct Shards {
     /// The key under which each host of another shard is charged.
     charges: BTreeMap<String, LeaseKey>,
     records_watched: Option<Version>,
+    /// The holders of records that we know only from a write's reply, by the record's version.
+    unwatched: BTreeMap<Version, LeaseKey>,
     /// Leases whose claim waits for `records_watched` to reach it.
     unconfirmed: BTreeSet<LeaseKey>,
 }
@@ -39,7 +41,18 @@ impl FleetIndex {
         if version > self.shards.records_watched {
             self.shards.records_watched = version;
             self.changed.append(&mut take(&mut self.shards.unconfirmed));
+            let watched = self.shards.unwatched.extract_if(..=version.unwrap_or_default(), |_, _| true);
+            self.changed.extend(watched.map(|(_, holder)| holder));
         }
+    }
+
+    pub(super) fn await_watch_of(&mut self, record: &HostRecord) {
+        let version = record.version.filter(|_| self.is_unwatched(record));
+        self.shards.unwatched.extend(version.map(|version| (version, record.holder.key())));
+    }
+
+    fn is_unwatched(&self, record: &HostRecord) -> bool {
+        self.policy.shard.is_some() && record.version > self.shards.records_watched
     }
 
     /// The other shards that write the status of a waiting lease.
@@ -104,13 +117,31 @@ impl FleetIndex {
         }
     }
 
-    /// Another shard may have used the same room at the same time. The later of two claims is sure to see the earlier
-    /// once the watch has come as far as its own record, so a claim goes no further until then.
+    /// Another shard may have used the same room, or the same machine, at the same time. The later of two claims is sure
+    /// to see the earlier once the watch has come as far as its own record, so a claim goes no further until then.
     pub(super) fn awaits_confirmation(&self, lease: &Lease) -> bool {
-        self.policy.shard.is_some()
-            && !self.allocator.quotas.is_empty()
-            && !self.allocator.quotas.is_confirmed(&lease.key)
-            && self.has_only_claimed(lease)
+        let may_pass_quota = || {
+            !self.allocator.quotas.is_empty()
+                && !self.allocator.quotas.is_confirmed(&lease.key)
+                && self.has_only_claimed(lease)
+        };
+        let may_be_twin = |record: &HostRecord| {
+            self.is_unwatched(record) && record.identity.is_some() && !lease.is_deleted() && !self.is_in_use(record)
+        };
+        self.policy.shard.is_some() && (may_pass_quota() || self.holdings_of(&lease.meta.uid).any(may_be_twin))
+    }
+
+    /// Another shard's id for the host's machine, if that shard came to it first. By a mistake, both may list it.
+    pub(super) fn alias_in_other_shard(&self, host: &str) -> Option<&String> {
+        let own = self.records.get(host).filter(|_| self.policy.shard.is_some() && !self.is_other_shards(host))?;
+        let is_first = |theirs: &HostRecord| theirs.version < own.version || self.is_in_use(theirs);
+        let mut others = self.aliases.with_its_machine(host).filter(|other| self.is_other_shards(other));
+        others.find(|other| self.records.get(*other).is_some_and(|it| is_first(it))).filter(|_| !self.is_in_use(own))
+    }
+
+    fn is_in_use(&self, record: &HostRecord) -> bool {
+        let has_passed_preflight = |lease: &Lease| !claim_memory(lease).checked_entry.is_empty();
+        record.dirty.is_some() || self.lease(&record.holder.key()).is_some_and(|lease| has_passed_preflight(lease))
     }
 
     /// Returns false if the claim passes a quota.

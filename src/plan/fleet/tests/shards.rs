@@ -241,6 +241,24 @@ fn a_host_that_two_shards_list_goes_to_one_lease() {
 }
 
 #[test]
+fn a_machine_that_two_shards_list_under_two_ids_serves_one_lease_at_a_time() {
+    for seed in 0..seeds() {
+        let mut shards = Shards::new(seed, [&["compute"], &["compute"]], &[]);
+        shards.sites[1].cabled_to.insert("b1".into(), "a1".into());
+        shards.with(0, |site| _ = site.add("la", naming("a1")).add("lb", naming("b1")));
+        shards.run(2);
+        let (first, second) = match [shards.outcomes("la"), shards.outcomes("lb")].concat().join(" ").as_str() {
+            "a HostConflict" => ("la", "lb"),
+            "HostConflict b" => ("lb", "la"),
+            other => panic!("seed {seed}: {other}"),
+        };
+        shards.with(0, |site| _ = site.delete(first));
+        shards.run(2);
+        assert_eq!(shards.outcomes(""), [&second[1..]], "seed {seed}");
+    }
+}
+
+#[test]
 fn in_a_burst_no_lease_is_told_of_a_shortage_while_many_offers_are_open() {
     let mut shards = Shards::new(0, [&["compute"; 20], &[]], &[]);
     (10..32).for_each(|n| shards.with(0, |site| _ = site.add(&format!("l{n}"), json!({}))));

@@ -25,6 +25,8 @@ pub struct Site {
     pub hosts: Vec<Host>,
     /// Hosts whose BMC does not answer.
     pub dead: BTreeSet<String>,
+    /// Hosts whose BMC shows the machine of another.
+    pub cabled_to: BTreeMap<String, String>,
     pub leases: BTreeMap<LeaseKey, Arc<Lease>>,
     pub records: BTreeMap<String, HostRecord>,
     pub cordons: BTreeMap<String, Cordon>,
@@ -236,7 +238,8 @@ impl Site {
         }
         let Some(check) = step.probes.read_bmc else { return false };
         let (host, is_dead) = (&binding.host_id, self.dead.contains(&binding.host_id));
-        let result = if is_dead { Err(fault(Reason::BmcAuthFailed)) } else { Ok(reading(host, PowerState::On)) };
+        let machine = self.cabled_to.get(host).unwrap_or(host);
+        let result = if is_dead { Err(fault(Reason::BmcAuthFailed)) } else { Ok(reading(machine, PowerState::On)) };
         let backoff = Backoff { now: START, retry: &self.policy.retry, delay: backoff };
         driver.observe(Observation::Read(check, result), &backoff);
         if is_dead && binding.allocating {
