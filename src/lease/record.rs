@@ -41,7 +41,7 @@ pub struct Tenancy {
     /// When the holder let go. A lease that was removed by force has not said.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<Timestamp>,
-    /// The allocator chose the host, and the lease has not been seen to take it up. The time does not count yet.
+    /// A shard's allocator chose the host, and the lease has not been seen to take it up. The time does not count yet.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub tentative: bool,
 }

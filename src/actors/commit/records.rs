@@ -56,7 +56,8 @@ impl Writer<'_> {
 
     async fn claim(&mut self, lease: &Lease, record: &HostRecord) -> StoreResult<()> {
         let services = &self.leader.services;
-        let record = usage::claimed(record, lease, &services.settings.borrow().hosts, services.time_of_record());
+        let (is_shard, now) = (services.policy().shard.is_some(), services.time_of_record());
+        let record = usage::claimed(record, lease, &services.settings.borrow().hosts, is_shard, now);
         self.put_record(&record).await?;
         self.tell(lease, &record.host, ActivityKind::Claimed);
         Ok(())

@@ -67,8 +67,10 @@ pub fn completed(mut record: HostRecord, lease: &Lease, hosts: &HostList) -> Hos
 }
 
 /// The record as `lease` stores it to claim the host.
-pub fn claimed(record: &HostRecord, lease: &Lease, hosts: &HostList, now: Timestamp) -> HostRecord {
-    let tentative = lease.spec.host_id.is_empty() && record.dirty.is_none();
+///
+/// If a shard stops after an allocator's claim, another serves the lease, and that claim must not run up a bill.
+pub fn claimed(record: &HostRecord, lease: &Lease, hosts: &HostList, is_shard: bool, now: Timestamp) -> HostRecord {
+    let tentative = is_shard && lease.spec.host_id.is_empty() && record.dirty.is_none();
     let tenancy = (!lease.is_host_wipe()).then(|| Tenancy { tentative, ..begin(hosts, &record.host, now) });
     HostRecord { tenancy, ..record.clone() }
 }

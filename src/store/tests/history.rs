@@ -137,9 +137,10 @@ async fn a_record_from_before_usage_was_kept_counts_from_its_leases_creation() {
 }
 
 #[test]
-fn an_allocated_host_counts_from_its_claim_but_only_once_the_lease_has_taken_it_up() {
+fn a_shards_claim_counts_from_its_start_but_only_once_the_lease_has_taken_it_up() {
     let (hosts, mut lease) = (HostList::new(), crate::lease::Lease::default());
-    let claims = ["taken", "left"].map(|host| usage::claimed(&record(host, ""), &lease, &hosts, at(10)));
+    let claims = ["taken", "left"].map(|host| usage::claimed(&record(host, ""), &lease, &hosts, true, at(10)));
+    assert!(Tenure::of(&usage::claimed(&record("unsharded", ""), &lease, &hosts, false, at(10)), at(50)).is_some());
     assert_eq!(Tenure::of(&claims[0], at(50)), None);
     (lease.spec.host_id, lease.meta.finalizers) = ("taken".into(), vec![lease.kind.finalizer().into()]);
     let starts = claims.map(|claim| Some(Tenure::of(&usage::completed(claim, &lease, &hosts), at(50))?.from));

@@ -117,7 +117,9 @@ impl State {
     pub fn stamped(&self, record: &HostRecord, lease: &Lease, takes: bool, releases: bool) -> HostRecord {
         match self.usage_time() {
             None => record.clone(),
-            Some(now) if takes || record.version.is_none() => usage::claimed(record, lease, &HostList::new(), now),
+            Some(now) if takes || record.version.is_none() => {
+                usage::claimed(record, lease, &HostList::new(), false, now)
+            }
             Some(now) => usage::updated(record, lease, &HostList::new(), releases.then_some(now)),
         }
     }
